@@ -1,0 +1,21 @@
+package wal
+
+// Branch is the stretch of WAL that one timeline adds to a history.
+type Branch struct {
+	Timeline Timeline
+	Start    LSN // where it forked from the branch before; 0 for the first
+}
+
+// History is a timeline and its ancestors, oldest first.
+type History []Branch
+
+// At returns the timeline that holds the byte at lsn. h must not be empty.
+func (h History) At(lsn LSN) Timeline { return h[h.index(lsn)].Timeline }
+
+func (h History) index(lsn LSN) int {
+	i := len(h) - 1
+	for i > 0 && h[i].Start > lsn {
+		i--
+	}
+	return i
+}
