@@ -1,0 +1,104 @@
+package conf
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The patterns see each byte outside ASCII as a letter, whatever the encoding.
+const (
+	letter     = `[A-Za-z_[:^ascii:]]`
+	identifier = letter + `[\w[:^ascii:]]*`
+)
+
+var (
+	// token matches the longest word, number or quoted text at the start.
+	token = longest(`^(?:` + letter + `[-.:/\w[:^ascii:]]*` +
+		`|[-+]?(?:\d+|0x[[:xdigit:]]+)[A-Za-z]*` +
+		`|[-+]?\d*\.\d*(?:[Ee][-+]?\d+)?` +
+		`|'(?:[^'\\]|\\.|'')*')`)
+	validName  = regexp.MustCompile(`^` + identifier + `(?:\.` + identifier + `)?$`)
+	escapeCode = regexp.MustCompile(`''|\\[0-7]{1,3}|\\.`)
+	quoter     = strings.NewReplacer(`'`, `''`, `\`, `\\`, "\n", `\n`, "\r", `\r`)
+)
+
+func longest(pattern string) *regexp.Regexp {
+	re := regexp.MustCompile(pattern)
+	re.Longest()
+	return re
+}
+
+// parseLine returns a Setting with no name for a blank line or a comment.
+func parseLine(line string) (Setting, error) {
+	rest := skipBlank(strings.TrimSuffix(line, "\n"))
+	if rest == "" {
+		return Setting{}, nil
+	}
+	name := token.FindString(rest)
+	if !validName.MatchString(name) {
+		return Setting{}, fmt.Errorf("%.40q does not start with a parameter's name: correct the line or put # before it", rest)
+	}
+	rest = skipBlank(strings.TrimPrefix(skipBlank(rest[len(name):]), "="))
+	if rest == "" {
+		return Setting{}, fmt.Errorf("%s has no value: write '' for an empty one", name)
+	}
+	value := token.FindString(rest)
+	// A word with one dot in it reads as a name, which is no value.
+	if value == "" || skipBlank(rest[len(value):]) != "" || strings.Contains(value, ".") && validName.MatchString(value) {
+		return Setting{}, fmt.Errorf("%s has the malformed value %.80q: put it in single quotes on one line, and double each quote inside it",
+			name, strings.TrimSpace(rest))
+	}
+	if value[0] == '\'' {
+		value = unquote(value)
+	}
+	return Setting{name, value}, nil
+}
+
+// skipBlank drops white space from the start of s, and then a comment.
+func skipBlank(s string) string {
+	if s = strings.TrimLeft(s, " \t\r"); strings.HasPrefix(s, "#") {
+		return ""
+	}
+	return s
+}
+
+func unquote(quoted string) string {
+	text := escapeCode.ReplaceAllStringFunc(quoted[1:len(quoted)-1], func(code string) string {
+		if n, err := strconv.ParseUint(code[1:], 8, 16); err == nil {
+			return string([]byte{byte(n)})
+		}
+		if i := strings.IndexByte("bfnrt", code[1]); i >= 0 {
+			return "\b\f\n\r\t"[i : i+1]
+		}
+		return code[1:]
+	})
+	text, _, _ = strings.Cut(text, "\x00") // where the server's string ends
+	return text
+}
+
+// Line spells s as a line of a configuration file, without the line end.
+func (s Setting) Line() string { return s.Name + " = '" + quoter.Replace(s.Value) + "'" }
+
+// Amend returns the content of a postgresql.auto.conf that is autoConf with the
+// settings in set at its end, in order. A line that gave one of them another
+// value becomes a comment. Amending the result again changes nothing.
+func Amend(autoConf []byte, set []Setting) []byte {
+	var out []byte
+	for line := range strings.Lines(string(autoConf)) {
+		old, _ := parseLine(line) // a malformed line is kept as it is
+		if slices.Contains(set, old) {
+			continue
+		}
+		if slices.ContainsFunc(set, func(s Setting) bool { return strings.EqualFold(s.Name, old.Name) }) {
+			out = append(out, "# replaced by pgahead: "...)
+		}
+		out = append(append(out, strings.TrimSuffix(line, "\n")...), '\n')
+	}
+	for _, s := range set {
+		out = append(append(out, s.Line()...), '\n')
+	}
+	return out
+}
