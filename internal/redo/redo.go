@@ -36,6 +36,7 @@ var (
 	ErrShort        = errors.New("the record is shorter than its type requires")
 	ErrUnknownType  = errors.New("the record's type is unknown")
 	ErrUnknownBlock = errors.New("the record refers to a block that its type does not have")
+	ErrNoImage      = errors.New("the record lacks the page image that its type requires")
 )
 
 // Fields reads little-endian values from the front of a record's data. Once
