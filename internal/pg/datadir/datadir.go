@@ -1,0 +1,186 @@
+// Package datadir knows where things lie in a PostgreSQL data directory, and
+// whether a server is using it.
+//
+//	PG_VERSION, postmaster.pid
+//	global/pg_control
+//	global/FILE[_FORK][.SEGMENT]                     shared catalogs
+//	base/DATABASE/FILE[_FORK][.SEGMENT]              the default tablespace
+//	pg_tblspc/TABLESPACE/PG_18_202506291/DATABASE/   any other, through a link
+//
+// Paths that its functions return are relative to the data directory.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// The tablespaces that every cluster has.
+const (
+	DefaultTablespace wal.OID = 1663
+	GlobalTablespace  wal.OID = 1664
+)
+
+// ErrNotDataDirectory matches the error of Open for a path that holds no cluster.
+var ErrNotDataDirectory = errors.New("not a PostgreSQL data directory")
+
+// Dir is a data directory of a supported version.
+type Dir struct {
+	Path    string        // absolute
+	Control *control.File // as of Open or Lock
+
+	info fs.FileInfo
+}
+
+// Open checks that path is a data directory that pgahead can read, and reads
+// its pg_control. It changes nothing, and a server may be running.
+func Open(path string) (*Dir, error) {
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	d := &Dir{Path: abs}
+	switch d.info, err = os.Stat(abs); {
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
+		return nil, d.notDataDirectory("it does not exist")
+	case err != nil:
+		return nil, unreadable(err)
+	case !d.info.IsDir():
+		return nil, d.notDataDirectory("it is a file")
+	}
+	version, err := d.readVersion()
+	if err != nil {
+		return nil, err
+	}
+	switch d.Control, err = control.Read(abs); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("%s is missing, so this data directory is incomplete; restore the cluster from a backup", d.Join(control.Path))
+	case err != nil:
+		return nil, unreadable(err)
+	case d.Control.Version != version:
+		return nil, fmt.Errorf("%s: PG_VERSION says %d but pg_control is from PostgreSQL %d; restore the cluster from a backup",
+			abs, version, d.Control.Version)
+	}
+	return d, nil
+}
+
+func (d *Dir) readVersion() (wal.Version, error) {
+	data, err := readSmall(d.Join("PG_VERSION"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, d.notDataDirectory("it has no PG_VERSION file")
+	} else if err != nil {
+		return 0, unreadable(err)
+	}
+	text := strings.TrimSpace(string(data))
+	major, _, _ := strings.Cut(text, ".")
+	n, err := strconv.Atoi(major)
+	switch {
+	case err != nil:
+		return 0, d.notDataDirectory("its PG_VERSION file holds no version number")
+	case n < int(wal.OldestVersion) || n > int(wal.NewestVersion):
+		return 0, fmt.Errorf("%s: %w", d.Path, control.UnsupportedVersion(text))
+	case !d.Has("global"):
+		// The directory of a single database has a PG_VERSION too.
+		return 0, d.notDataDirectory("it has no global/pg_control")
+	}
+	return wal.Version(n), nil
+}
+
+// readSmall reads the start of a file that should hold a few lines.
+func readSmall(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, 16<<10))
+}
+
+func (d *Dir) notDataDirectory(why string) error {
+	return fmt.Errorf("%s is %w: %s; name the directory that holds PG_VERSION, base and global", d.Path, ErrNotDataDirectory, why)
+}
+
+func unreadable(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; run pgahead as the data directory's owner", err)
+	}
+	return err
+}
+
+// Join returns the absolute path of something in the directory.
+func (d *Dir) Join(elem ...string) string { return filepath.Join(d.Path, filepath.Join(elem...)) }
+
+// Has reports whether the directory has an entry of that name, such as backup_label.
+func (d *Dir) Has(name string) bool {
+	_, err := os.Lstat(d.Join(name))
+	return err == nil
+}
+
+// Owner returns the ids of the user and group that own the directory.
+func (d *Dir) Owner() (uid, gid int) {
+	stat := d.info.Sys().(*syscall.Stat_t)
+	return int(stat.Uid), int(stat.Gid)
+}
+
+// DirMode is the mode that the server would give a new directory: it lets the
+// group read if the data directory does.
+func (d *Dir) DirMode() fs.FileMode {
+	if d.info.Mode()&0o750 == 0o750 {
+		return 0o750
+	}
+	return 0o700
+}
+
+// FileMode is the mode that the server would give a new file.
+func (d *Dir) FileMode() fs.FileMode { return d.DirMode() &^ 0o111 }
+
+// VersionDirectory is the name of this cluster's directory within a
+// tablespace's location, such as PG_18_202506291.
+func (d *Dir) VersionDirectory() string {
+	return fmt.Sprintf("PG_%d_%d", d.Control.Version, d.Control.CatalogVersion)
+}
+
+// TablespaceLink is the path of the link to a tablespace's location.
+func TablespaceLink(tablespace wal.OID) string { return fmt.Sprintf("pg_tblspc/%d", tablespace) }
+
+// TablespacePath is the directory that holds a tablespace's databases.
+func (d *Dir) TablespacePath(tablespace wal.OID) string {
+	switch tablespace {
+	case GlobalTablespace:
+		return "global"
+	case DefaultTablespace:
+		return "base"
+	}
+	return TablespaceLink(tablespace) + "/" + d.VersionDirectory()
+}
+
+// DatabasePath is the directory that holds a database's files in a tablespace.
+func (d *Dir) DatabasePath(tablespace, database wal.OID) string {
+	if tablespace == GlobalTablespace {
+		return "global"
+	}
+	return fmt.Sprintf("%s/%d", d.TablespacePath(tablespace), database)
+}
+
+// ForkPath is the path of one segment file of a fork. Block n lies in segment
+// n / Control.SegmentBlocks.
+func (d *Dir) ForkPath(rel wal.Relation, fork wal.Fork, segment uint32) string {
+	path := fmt.Sprintf("%s/%d", d.DatabasePath(rel.Tablespace, rel.Database), rel.File)
+	if fork != wal.MainFork {
+		path += "_" + fork.String()
+	}
+	if segment > 0 {
+		path += fmt.Sprintf(".%d", segment)
+	}
+	return path
+}

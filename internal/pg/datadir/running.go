@@ -1,0 +1,149 @@
+package datadir
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	pidFile = "postmaster.pid"
+
+	// orphanGrace is how long the backends of a server that has just been
+	// killed get to notice it.
+	orphanGrace = time.Second
+)
+
+// ErrRunning matches the error for a directory that a server, what is left of
+// one, or another pgahead is using.
+var ErrRunning = errors.New("running")
+
+// CheckStopped returns an error that matches ErrRunning if the directory is in
+// use. It changes nothing. A postmaster.pid that is empty, was left by a crash
+// or was copied from another directory does not count.
+func (d *Dir) CheckStopped() error {
+	guard, err := d.guard(unix.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	guarded := guard != nil
+	unguard(guard)
+	_, err = d.checkServer(guarded)
+	return err
+}
+
+// checkServer looks for a server and returns the stale postmaster.pid, or nil
+// if there is none. Guarded says that no other pgahead holds the directory.
+func (d *Dir) checkServer(guarded bool) (stale []byte, err error) {
+	data, err := readSmall(d.Join(pidFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, unreadable(err)
+	}
+	pid, segment := parsePIDFile(string(data))
+	// A pgahead does not work from within the directory, so where the guard
+	// is missing its being alive must be enough.
+	if standalone := pid < 0; pid != 0 && d.mayHold(max(pid, -pid), standalone && !guarded) {
+		return nil, fmt.Errorf("a server is %w in %s (process %d); stop it first", ErrRunning, d.Path, max(pid, -pid))
+	}
+	for deadline := time.Now().Add(orphanGrace); ; time.Sleep(20 * time.Millisecond) {
+		if err := d.checkOrphans(segment); err == nil {
+			return data, nil
+		} else if time.Now().After(deadline) {
+			return nil, err
+		}
+	}
+}
+
+// parsePIDFile returns the process id on the first line, or 0, and the shared
+// memory id on the seventh, or -1.
+func parsePIDFile(text string) (pid, segment int) {
+	lines := strings.Split(text, "\n")
+	if n, err := strconv.ParseInt(strings.TrimSpace(lines[0]), 10, 32); err == nil {
+		pid = int(n)
+	}
+	if len(lines) >= 7 {
+		var key uint64
+		if _, err := fmt.Sscan(lines[6], &key, &segment); err == nil {
+			return pid, segment
+		}
+	}
+	return pid, -1
+}
+
+// mayHold reports whether pid may be the process that wrote postmaster.pid, and
+// not one that has got its number since or serves another directory.
+func (d *Dir) mayHold(pid int, anywhere bool) bool {
+	switch err := unix.Kill(pid, 0); {
+	case errors.Is(err, unix.ESRCH):
+		return false
+	case errors.Is(err, unix.EPERM):
+		owner, _ := d.Owner() // a server runs as the owner
+		return os.Geteuid() != owner
+	}
+	here, known := d.isWorkplaceOf(pid)
+	return here || !known || anywhere
+}
+
+// isWorkplaceOf reports whether the directory is a process's working directory,
+// as it is for every process of a server. Only /proc can tell.
+func (d *Dir) isWorkplaceOf(pid int) (here, known bool) {
+	process := "/proc/" + strconv.Itoa(pid)
+	cwd, err := os.Stat(process + "/cwd")
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err := os.Stat(process) // a zombie has an entry but no directory
+		return false, err == nil
+	}
+	return err == nil && os.SameFile(cwd, d.info), err == nil
+}
+
+func (d *Dir) checkOrphans(segment int) error {
+	if n := d.attached(segment); n > 0 {
+		return fmt.Errorf("backends of a dead server are still %w in %s (%d attached to shared memory segment %d); end them first",
+			ErrRunning, d.Path, n, segment)
+	}
+	// This finds a server whose postmaster.pid has been removed, or holds the
+	// numbers of a container's namespaces.
+	processes, _ := os.ReadDir("/proc")
+	for _, entry := range processes {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		if here, _ := d.isWorkplaceOf(pid); here {
+			name, _ := os.ReadFile("/proc/" + entry.Name() + "/comm")
+			if string(name) == "postgres\n" || string(name) == "postmaster\n" {
+				return fmt.Errorf("a server process is %w in %s (process %d); stop it first", ErrRunning, d.Path, pid)
+			}
+		}
+	}
+	return nil
+}
+
+// attached counts the processes that use a System V segment, if it is this
+// directory's. Ids are reused, so the segment's header has to name the
+// directory: a magic number at byte 0, the device at 40 and the inode at 48.
+func (d *Dir) attached(segment int) int {
+	const magic, headerSize = 679834894, 56
+	var desc unix.SysvShmDesc
+	if _, err := unix.SysvShmCtl(segment, unix.IPC_STAT, &desc); err != nil || desc.Nattch == 0 || desc.Segsz < headerSize {
+		return 0
+	}
+	header, err := unix.SysvShmAttach(segment, 0, unix.SHM_RDONLY)
+	if err != nil {
+		return int(desc.Nattch)
+	}
+	defer unix.SysvShmDetach(header)
+	stat, order := d.info.Sys().(*syscall.Stat_t), binary.NativeEndian
+	if order.Uint32(header) != magic || order.Uint32(header[40:]) != uint32(stat.Dev) || order.Uint64(header[48:]) != stat.Ino {
+		return 0
+	}
+	return int(desc.Nattch)
+}

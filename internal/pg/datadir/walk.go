@@ -1,0 +1,198 @@
+package datadir
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pgahead/pgahead/wal"
+)
+
+// File is one segment file of a relation's fork.
+type File struct {
+	Path     string
+	Relation wal.Relation
+	Fork     wal.Fork
+	Segment  uint32
+	Size     int64
+	Unlogged bool // the relation has an init fork
+}
+
+// Database is the directory of one database in one tablespace. The shared
+// catalogs count as database 0 in GlobalTablespace.
+type Database struct {
+	Path       string
+	Tablespace wal.OID
+	OID        wal.OID
+}
+
+// Listing is what lies in a cluster's tablespaces.
+type Listing struct {
+	Databases []Database
+	// Files are sorted by database, relation, fork and segment.
+	Files []File
+	// Skipped names what is neither a relation's file nor part of every
+	// cluster: temporary relations and files, leftovers, other clusters.
+	Skipped []string
+}
+
+// Walk lists every relation file in every tablespace. It ignores lost+found and
+// whatever a running server removes meanwhile. Any other directory that it
+// cannot read is an error, as is a tablespace link that leads nowhere.
+func (d *Dir) Walk() (*Listing, error) {
+	w := walker{dir: d}
+	if err := w.cluster(); err != nil {
+		return nil, unreadable(err)
+	}
+	slices.Sort(w.Skipped)
+	return &w.Listing, nil
+}
+
+type walker struct {
+	dir *Dir
+	Listing
+}
+
+func (w *walker) cluster() error {
+	if err := w.database(GlobalTablespace, 0); err != nil {
+		return err
+	}
+	if err := w.databases(DefaultTablespace); err != nil {
+		return err
+	}
+	err := w.eachOID("pg_tblspc", w.tablespace)
+	if errors.Is(err, fs.ErrNotExist) && !w.dir.Has("pg_tblspc") {
+		return nil // some ways of copying leave out empty directories
+	}
+	return err
+}
+
+func (w *walker) tablespace(oid wal.OID) error {
+	link := TablespaceLink(oid)
+	entries, err := os.ReadDir(w.dir.Join(link))
+	if errors.Is(err, fs.ErrNotExist) {
+		target, err := os.Readlink(w.dir.Join(link))
+		if err != nil {
+			return nil // dropped meanwhile
+		}
+		return fmt.Errorf("tablespace link %s leads to %s, which does not exist; mount or restore it", w.dir.Join(link), target)
+	} else if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if entry.Name() != w.dir.VersionDirectory() {
+			w.skip(link, entry.Name())
+		}
+	}
+	err = w.databases(oid)
+	if errors.Is(err, fs.ErrNotExist) {
+		if !w.dir.Has(link) {
+			return nil
+		}
+		return fmt.Errorf("%s does not exist; mount or restore the tablespace", w.dir.Join(w.dir.TablespacePath(oid)))
+	}
+	return err
+}
+
+func (w *walker) databases(tablespace wal.OID) error {
+	return w.eachOID(w.dir.TablespacePath(tablespace), func(oid wal.OID) error {
+		err := w.database(tablespace, oid)
+		if errors.Is(err, fs.ErrNotExist) && !w.dir.Has(w.dir.DatabasePath(tablespace, oid)) {
+			return nil
+		}
+		return err
+	})
+}
+
+// eachOID visits the subdirectories and links of dir that a number names.
+func (w *walker) eachOID(dir string, visit func(wal.OID) error) error {
+	entries, err := os.ReadDir(w.dir.Join(dir))
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if oid, ok := parseNumber(entry.Name()); !ok || entry.Type().IsRegular() {
+			w.skip(dir, entry.Name())
+		} else if err := visit(wal.OID(oid)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *walker) database(tablespace, oid wal.OID) error {
+	dir := w.dir.DatabasePath(tablespace, oid)
+	entries, err := os.ReadDir(w.dir.Join(dir))
+	if err != nil {
+		return err
+	}
+	w.Databases = append(w.Databases, Database{dir, tablespace, oid})
+	first, unlogged := len(w.Files), map[wal.OID]bool{}
+	for _, entry := range entries {
+		number, fork, segment, ok := ParseFileName(entry.Name())
+		if !ok {
+			w.skip(dir, entry.Name())
+			continue
+		}
+		path := dir + "/" + entry.Name()
+		switch info, err := os.Stat(w.dir.Join(path)); {
+		case errors.Is(err, fs.ErrNotExist) && entry.Type().IsRegular():
+		case err != nil:
+			return err
+		case !info.Mode().IsRegular():
+			w.skip(dir, entry.Name())
+		default:
+			rel := wal.Relation{Tablespace: tablespace, Database: oid, File: number}
+			w.Files = append(w.Files, File{Path: path, Relation: rel, Fork: fork, Segment: segment, Size: info.Size()})
+			if fork == wal.InitFork {
+				unlogged[number] = true
+			}
+		}
+	}
+	files := w.Files[first:]
+	for i := range files {
+		files[i].Unlogged = unlogged[files[i].Relation.File]
+	}
+	slices.SortFunc(files, func(a, b File) int {
+		return cmp.Or(cmp.Compare(a.Relation.File, b.Relation.File), cmp.Compare(a.Fork, b.Fork), cmp.Compare(a.Segment, b.Segment))
+	})
+	return nil
+}
+
+func (w *walker) skip(dir, name string) {
+	switch name {
+	case "lost+found", "PG_VERSION", "pg_control", "pg_filenode.map", "pg_internal.init":
+	default:
+		w.Skipped = append(w.Skipped, dir+"/"+name)
+	}
+}
+
+// ParseFileName reads the name of a relation's file, such as 16384_vm.2. It
+// reports false for any other name, that of a temporary relation included.
+func ParseFileName(name string) (file wal.OID, fork wal.Fork, segment uint32, ok bool) {
+	name, suffix, found := strings.Cut(name, ".")
+	if found {
+		if segment, ok = parseNumber(suffix); !ok {
+			return 0, 0, 0, false
+		}
+	}
+	for f := wal.FreeSpaceFork; f <= wal.InitFork; f++ {
+		if rest, found := strings.CutSuffix(name, "_"+f.String()); found {
+			name, fork = rest, f
+			break
+		}
+	}
+	number, ok := parseNumber(name)
+	return wal.OID(number), fork, segment, ok
+}
+
+// parseNumber accepts a positive number only as the server would print it.
+func parseNumber(s string) (uint32, bool) {
+	n, err := strconv.ParseUint(s, 10, 32)
+	return uint32(n), err == nil && s[0] != '0'
+}
