@@ -11,6 +11,11 @@ import (
 	"fmt"
 
 	"github.com/pgahead/pgahead/internal/redo"
+	"github.com/pgahead/pgahead/internal/redo/brin"
+	"github.com/pgahead/pgahead/internal/redo/gin"
+	"github.com/pgahead/pgahead/internal/redo/gist"
+	"github.com/pgahead/pgahead/internal/redo/hash"
+	"github.com/pgahead/pgahead/internal/redo/spgist"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -30,7 +35,12 @@ type manager struct {
 
 // managers has room for every id, so that any byte can index it.
 var managers = [256]manager{
-	wal.XLOG: {apply: imageOnly, ignores: hintWithoutImage},
+	wal.XLOG:   {apply: imageOnly, ignores: hintWithoutImage},
+	wal.Hash:   {apply: hash.Apply, afterImage: hash.AfterImage, mask: hash.Mask, ignores: hash.Ignores},
+	wal.Gin:    {apply: gin.Apply, mask: gin.Mask},
+	wal.Gist:   {apply: gist.Apply, afterImage: gist.AfterImage, mask: gist.Mask},
+	wal.SPGist: {apply: spgist.Apply, mask: spgist.Mask},
+	wal.BRIN:   {apply: brin.Apply, mask: brin.Mask},
 }
 
 func imageOnly(*redo.Env, *wal.Record, *wal.Block, *page.Page) error { return redo.ErrNoImage }

@@ -123,7 +123,11 @@ var extensions = map[wal.Rmgr]string{
 	128: "the id for experiments",
 	129: "OrioleDB",
 	134: "Neon",
+	137: "ParadeDB",
 	140: "pg_tde",
+	149: "pg_repack_safe",
+	151: "ProvSQL",
+	170: "pg_lion",
 }
 
 // UnsupportedError describes a record that only the server can replay. It
