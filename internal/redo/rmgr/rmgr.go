@@ -12,9 +12,13 @@ import (
 
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/brin"
+	"github.com/pgahead/pgahead/internal/redo/btree"
+	"github.com/pgahead/pgahead/internal/redo/generic"
 	"github.com/pgahead/pgahead/internal/redo/gin"
 	"github.com/pgahead/pgahead/internal/redo/gist"
 	"github.com/pgahead/pgahead/internal/redo/hash"
+	"github.com/pgahead/pgahead/internal/redo/heap"
+	"github.com/pgahead/pgahead/internal/redo/sequence"
 	"github.com/pgahead/pgahead/internal/redo/spgist"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -35,12 +39,17 @@ type manager struct {
 
 // managers has room for every id, so that any byte can index it.
 var managers = [256]manager{
-	wal.XLOG:   {apply: imageOnly, ignores: hintWithoutImage},
-	wal.Hash:   {apply: hash.Apply, afterImage: hash.AfterImage, mask: hash.Mask, ignores: hash.Ignores},
-	wal.Gin:    {apply: gin.Apply, mask: gin.Mask},
-	wal.Gist:   {apply: gist.Apply, afterImage: gist.AfterImage, mask: gist.Mask},
-	wal.SPGist: {apply: spgist.Apply, mask: spgist.Mask},
-	wal.BRIN:   {apply: brin.Apply, mask: brin.Mask},
+	wal.XLOG:     {apply: imageOnly, ignores: hintWithoutImage},
+	wal.Heap:     {apply: heap.Apply, mask: heap.Mask},
+	wal.Heap2:    {apply: heap.Apply, mask: heap.Mask},
+	wal.Btree:    {apply: btree.Apply, mask: btree.Mask},
+	wal.Sequence: {apply: sequence.Apply, mask: sequence.Mask},
+	wal.Generic:  {apply: generic.Apply, mask: generic.Mask},
+	wal.Hash:     {apply: hash.Apply, afterImage: hash.AfterImage, mask: hash.Mask, ignores: hash.Ignores},
+	wal.Gin:      {apply: gin.Apply, mask: gin.Mask},
+	wal.Gist:     {apply: gist.Apply, afterImage: gist.AfterImage, mask: gist.Mask},
+	wal.SPGist:   {apply: spgist.Apply, mask: spgist.Mask},
+	wal.BRIN:     {apply: brin.Apply, mask: brin.Mask},
 }
 
 func imageOnly(*redo.Env, *wal.Record, *wal.Block, *page.Page) error { return redo.ErrNoImage }
@@ -57,6 +66,14 @@ func hintWithoutImage(rec *wal.Record, _ *wal.Block) bool {
 func Reads(rec *wal.Record, blk *wal.Block) bool {
 	ignores := managers[rec.Rmgr].ignores
 	return ignores == nil || blk.Image.Apply() || !ignores(rec, blk)
+}
+
+// Creates reports whether redo extends the fork to hold blk's page if that is
+// missing. A page that any other reference names has to exist.
+func Creates(rec *wal.Record, blk *wal.Block) bool {
+	const visible = 0x40 // sets bits of the visibility map, which grows on demand
+	return blk.WillInit || blk.Image.Apply() ||
+		(blk.Fork == wal.VisibilityFork && rec.Rmgr == wal.Heap2 && rec.Info&0xf0 == visible)
 }
 
 // Apply brings p past rec, for the reference blk. It restores the image if
@@ -78,7 +95,7 @@ func Apply(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) (change
 	case blk.WillInit:
 		clear(p[:])
 		err = m.apply(env, rec, blk, p)
-	case p.IsNew() && blk.Fork != wal.VisibilityFork:
+	case p.IsNew() && !Creates(rec, blk):
 		err = ErrNewPage
 	case rec.End <= p.LSN():
 		return false, nil
