@@ -13,6 +13,7 @@ package xlog
 import (
 	"bytes"
 
+	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -61,6 +62,11 @@ func DecodeRestorePoint(rec *wal.Record) (name string, err error) {
 	f.U64()
 	text, _, _ := bytes.Cut(f.Bytes(64), []byte{0})
 	return string(text), f.Err()
+}
+
+// DecodeParameters returns the settings that a ParameterChange record carries.
+func DecodeParameters(rec *wal.Record) (control.Parameters, error) {
+	return control.DecodeParameters(rec.Data)
 }
 
 // DecodeFPW returns the new value of full_page_writes.

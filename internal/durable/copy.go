@@ -1,0 +1,100 @@
+package durable
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/page"
+)
+
+// copyDepth is how many reads or writes one CopyFile keeps in flight.
+const copyDepth = 8
+
+// CopyFile copies a file's content over another, which it creates if need be.
+func (d *FS) CopyFile(ctx context.Context, from, to string) error {
+	src, err := d.Open(from, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	size, err := src.Size()
+	if err != nil {
+		return err
+	}
+	dst, err := d.Open(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	defer d.Touch(to)
+	whole := size - size%page.Size
+	err = d.copyPages(ctx, src, dst, whole)
+	if err == nil && whole < size {
+		err = copyTail(ctx, src, dst, whole, size)
+	}
+	if errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%s shrank while it was being copied", from)
+	}
+	return errors.Join(err, dst.Close())
+}
+
+// copyPages copies the first size bytes. Each slot of a ring reads a chunk,
+// writes it, and goes on to the chunk one ring further.
+func (d *FS) copyPages(ctx context.Context, src, dst *aio.File, size int64) error {
+	if size == 0 {
+		return nil
+	}
+	chunk := int64(d.engine.CombineLimit())
+	ring := min(copyDepth*chunk, size)
+	arena, err := aio.NewArena(int(ring))
+	if err != nil {
+		return err
+	}
+	defer arena.Close()
+
+	ops := make([]aio.Op, (ring+chunk-1)/chunk)
+	busy := make([]bool, len(ops))
+	wait := func(i int) {
+		if busy[i] {
+			_, opErr := ops[i].Wait()
+			busy[i], err = false, cmp.Or(err, opErr)
+		}
+	}
+	submit := func(i int) {
+		if busy[i] = err == nil; busy[i] {
+			d.engine.Submit(ctx, &ops[i])
+		}
+	}
+	for base := int64(0); base < size && err == nil; base += ring {
+		used := ops[:(min(ring, size-base)+chunk-1)/chunk]
+		for i := range used {
+			wait(i)
+			op, at := &ops[i], int64(i)*chunk
+			op.Kind, op.File, op.Offset = aio.Read, src, base+at
+			op.Buffers = append(op.Buffers[:0], arena.Bytes()[at:min(at+chunk, size-base)])
+			submit(i)
+		}
+		for i := range used {
+			wait(i)
+			ops[i].Kind, ops[i].File = aio.Write, dst
+			submit(i)
+		}
+	}
+	for i := range ops {
+		wait(i)
+	}
+	return err
+}
+
+func copyTail(ctx context.Context, src, dst *aio.File, from, to int64) error {
+	tail := make([]byte, to-from)
+	if _, err := src.ReadAt(ctx, tail, from); err != nil {
+		return err
+	}
+	_, err := dst.WriteAt(ctx, tail, from)
+	return err
+}
