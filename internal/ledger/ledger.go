@@ -1,0 +1,158 @@
+// Package ledger replays all that WAL does outside relations and their
+// directories: commit status and times, multixacts, prepared transactions,
+// replication origins, relation maps, logical rewrite mappings, and the
+// counters and parameters that pg_control and checkpoints carry.
+//
+// These effects keep their WAL order. They stay in memory, a few megabytes at
+// most, until Flush. Relation maps and rewrite mappings are written at once,
+// since records that copy or drop a database must find them in place.
+//
+// Every write is one that a server replaying the same WAL could have made, so
+// a kill at any instant leaves a directory that replays from the old
+// checkpoint. Settle describes the one exception.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/pgahead/pgahead/internal/durable"
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/pg/slru"
+	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// Ledger is the state of one replay. It is not safe for concurrent use, and
+// is of no use after an error.
+type Ledger struct {
+	files
+	counters
+	parameters control.Parameters
+	store      *slru.Store
+	prepared   preparedSet
+	origins    origins
+
+	outcome xact.Outcome  // scratch
+	members []slru.Member // scratch
+}
+
+// files is the way to the data directory.
+type files struct {
+	fs          *durable.FS
+	dir         *datadir.Dir
+	beforeWrite func(context.Context) error
+}
+
+// Open reads the state that a replay from the checkpoint start begins with.
+// It writes nothing. Apply and Flush call beforeWrite ahead of each batch of
+// changes on disk, and give up if it fails.
+func Open(ctx context.Context, fs *durable.FS, dir *datadir.Dir, start control.Checkpoint, beforeWrite func(context.Context) error) (*Ledger, error) {
+	f := files{fs, dir, beforeWrite}
+	l := &Ledger{
+		files:    f,
+		counters: counters{now: start, fullPageWrites: start.FullPageWrites},
+		prepared: preparedSet{files: f, horizon: start.NextXID},
+		origins:  origins{files: f},
+	}
+	l.store = slru.NewStore(fs, dir.Path, l.nextXID(), slru.Multi(start.NextMulti), beforeWrite)
+	if err := l.setParameters(ctx, dir.Control.Parameters); err != nil {
+		return nil, err
+	}
+	if err := l.origins.load(ctx); err != nil {
+		return nil, err
+	}
+	if err := l.prepared.load(ctx, l.isOpen); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// Apply replays the ledger's part of a record. It must see every record, in
+// order, and keeps no reference to any.
+func (l *Ledger) Apply(ctx context.Context, rec *wal.Record) error {
+	l.pass(rec.XID)
+	const concerned = 1<<wal.XLOG | 1<<wal.Transaction | 1<<wal.CLOG | 1<<wal.MultiXact |
+		1<<wal.RelMap | 1<<wal.Heap2 | 1<<wal.CommitTs | 1<<wal.ReplicationOrigin
+	if uint32(concerned)>>rec.Rmgr&1 == 0 {
+		return nil
+	}
+	if err := l.apply(ctx, rec); err != nil {
+		return fmt.Errorf("replay the %s record at %s: %w", rec.Rmgr, rec.LSN, err)
+	}
+	return nil
+}
+
+func (l *Ledger) apply(ctx context.Context, rec *wal.Record) error {
+	switch rec.Rmgr {
+	case wal.Transaction:
+		return l.applyTransaction(ctx, rec)
+	case wal.Heap2:
+		if isRewrite(rec) {
+			return l.applyRewrite(ctx, rec)
+		}
+	case wal.XLOG:
+		return l.applyXLOG(ctx, rec)
+	case wal.CLOG:
+		return l.applyCLOG(ctx, rec)
+	case wal.MultiXact:
+		return l.applyMultiXact(ctx, rec)
+	case wal.CommitTs:
+		return l.applyCommitTs(ctx, rec)
+	case wal.RelMap:
+		return l.applyRelMap(ctx, rec)
+	case wal.ReplicationOrigin:
+		return l.origins.apply(rec)
+	}
+	return nil
+}
+
+// Flush writes what a checkpoint or restartpoint with this redo pointer must
+// leave on disk. The caller then syncs the FS, moves pg_control, and calls
+// Settle.
+func (l *Ledger) Flush(ctx context.Context, redo wal.LSN) error {
+	if err := l.store.Flush(ctx); err != nil {
+		return err
+	}
+	// A server that finds a transaction's file passes over its PREPARE
+	// record, origin and all. So the origins come before the files.
+	if err := l.origins.flush(ctx); err != nil {
+		return err
+	}
+	return l.prepared.flush(ctx, redo)
+}
+
+// Settle completes a Flush, once current is the checkpoint that a server would
+// start from. Until then PostgreSQL 17 and later may refuse to start, if a
+// transaction was prepared since the checkpoint before. A run that may write
+// also calls it after Open, to finish for one that was killed at that moment.
+// It is durable when it returns, and does not call beforeWrite.
+func (l *Ledger) Settle(ctx context.Context, current control.Checkpoint) error {
+	return l.prepared.settle(ctx, current.NextXID)
+}
+
+// Shutdown returns the shutdown checkpoint that the server would write at
+// this point of the replay, if the record began at the given position. The
+// caller sets its timelines and time.
+func (l *Ledger) Shutdown(at wal.LSN) control.Checkpoint {
+	final := l.counters
+	for _, p := range l.prepared.open {
+		final.pass(p.newest)
+	}
+	c := final.now
+	c.Redo, c.FullPageWrites, c.OldestActiveXID = at, l.fullPageWrites, 0
+	if l.dir.Control.Version >= 17 {
+		c.WALLevel = l.parameters.WALLevel
+	}
+	return c
+}
+
+// Parameters are the primary's settings as of the last record, for pg_control.
+func (l *Ledger) Parameters() control.Parameters { return l.parameters }
+
+// FullPageWrites is the primary's full_page_writes as of the last record.
+func (l *Ledger) FullPageWrites() bool { return l.fullPageWrites }
+
+var errInvalid = errors.New("the record holds a value that PostgreSQL never logs")

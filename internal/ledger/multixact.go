@@ -1,0 +1,61 @@
+package ledger
+
+import (
+	"context"
+
+	"github.com/pgahead/pgahead/internal/pg/slru"
+	"github.com/pgahead/pgahead/internal/redo"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// The MultiXact records. Every field but a page number has four bytes.
+const (
+	zeroOffsets    = 0x00 // page
+	zeroMembers    = 0x10 // page
+	createMulti    = 0x20 // multixact, offset, count, then an xid and a mode for each member
+	truncateMultis = 0x30 // database, from and to as multixacts, from and to as offsets
+)
+
+func (l *Ledger) applyMultiXact(ctx context.Context, rec *wal.Record) error {
+	f := redo.Read(rec.Data)
+	switch kind := rec.Info & 0xF0; kind {
+	case createMulti:
+		return l.createMulti(ctx, &f)
+	case truncateMultis:
+		database, _, oldest, from, to := wal.OID(f.U32()), f.U32(), f.U32(), f.U32(), f.U32()
+		if f.Err() != nil {
+			return f.Err()
+		}
+		l.now.OldestMulti, l.now.OldestMultiDatabase = oldest, database
+		return l.store.TruncateMultis(slru.Multi(oldest), from, to)
+	case zeroOffsets, zeroMembers:
+		number := pageNumber(&f, rec.Version)
+		if f.Err() != nil {
+			return f.Err()
+		}
+		if kind == zeroOffsets {
+			return l.store.ZeroOffsets(ctx, number)
+		}
+		return l.store.ZeroMembers(ctx, number)
+	}
+	return redo.ErrUnknownType
+}
+
+func (l *Ledger) createMulti(ctx context.Context, f *redo.Fields) error {
+	multi, offset, count := slru.Multi(f.U32()), f.U32(), f.U32()
+	list := redo.Read(f.Bytes(8 * int(count)))
+	if f.Err() != nil {
+		return f.Err()
+	}
+	l.members = l.members[:0]
+	for range count {
+		xid, mode := wal.XID(list.U32()), list.U32()
+		if mode > uint32(slru.Update) {
+			return errInvalid
+		}
+		l.pass(xid)
+		l.members = append(l.members, slru.Member{XID: xid, Mode: slru.Mode(mode)})
+	}
+	l.raiseMulti(multi+1, offset+count)
+	return l.store.AddMulti(ctx, multi, offset, l.members)
+}

@@ -1,0 +1,52 @@
+package slru
+
+import (
+	"context"
+
+	"github.com/pgahead/pgahead/page"
+)
+
+// XID is a 32-bit transaction id.
+type XID = page.XID
+
+// Status is what pg_xact says of a transaction.
+type Status uint8
+
+// The statuses. After a crash, InProgress means aborted unless the
+// transaction is prepared, and so does SubCommitted.
+const (
+	InProgress Status = iota
+	Committed
+	Aborted
+	SubCommitted
+)
+
+const statusesPerPage = page.Size * 4
+
+// Status looks up a normal transaction id.
+func (r *Reader) Status(ctx context.Context, xid XID) (Status, error) {
+	b, err := r.xact.get(ctx, uint32(xid)/statusesPerPage)
+	if err != nil {
+		return 0, err
+	}
+	return Status(b.data[xid/4%page.Size] >> (xid % 4 * 2) & 3), nil
+}
+
+// SetStatus records how a transaction ended.
+func (s *Store) SetStatus(ctx context.Context, xid XID, status Status) error {
+	b, err := s.xact.get(ctx, uint32(xid)/statusesPerPage)
+	if err != nil {
+		return err
+	}
+	cell, shift := &b.data[xid/4%page.Size], xid%4*2
+	*cell, b.dirty = *cell&^(3<<shift)|byte(status)<<shift, true
+	return nil
+}
+
+// ZeroStatuses starts a page of pg_xact.
+func (s *Store) ZeroStatuses(ctx context.Context, number uint64) error {
+	return s.xact.zero(ctx, number)
+}
+
+// TruncateStatuses removes the segments of pg_xact before a page.
+func (s *Store) TruncateStatuses(cutoff uint64) error { return s.xact.truncate(cutoff, xidShift) }
