@@ -33,7 +33,8 @@ type Database struct {
 
 // Listing is what lies in a cluster's tablespaces.
 type Listing struct {
-	Databases []Database
+	Tablespaces []wal.OID // those in pg_tblspc
+	Databases   []Database
 	// Files are sorted by database, relation, fork and segment.
 	Files []File
 	// Skipped names what is neither a relation's file nor part of every
@@ -84,6 +85,7 @@ func (w *walker) tablespace(oid wal.OID) error {
 	} else if err != nil {
 		return err
 	}
+	w.Tablespaces = append(w.Tablespaces, oid)
 	for _, entry := range entries {
 		if entry.Name() != w.dir.VersionDirectory() {
 			w.skip(link, entry.Name())

@@ -1,0 +1,181 @@
+package diff
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// What a server changes when it opens a directory that has nothing left to
+// replay, and so all that a comparison with an unopened directory allows for:
+//
+//   - An unlogged relation becomes a copy of its init fork.
+//   - In pg_xact and pg_multixact, the rest of the page after the next id is zeroed.
+//   - The pages for the next multixact and the next commit timestamp may be
+//     created, and recent minor releases store the next multixact's offset.
+//   - Rewrite mappings that no logical slot needs are removed.
+
+const (
+	pagesPerSegment   = 32
+	xactsPerPage      = page.Size * 4
+	offsetsPerPage    = page.Size / 4
+	timestampsPerPage = page.Size / 10
+	memberGroupSize   = 20 // four bytes of flags and four transaction ids
+	membersPerPage    = page.Size / memberGroupSize * 4
+)
+
+func (v *view) allowForOpening(ctx context.Context, engine *aio.Engine) error {
+	if !v.opened() {
+		v.resetUnlogged()
+		// With WAL to replay, pg_control does not know the next ids, and what
+		// lies after its stale ones is real.
+		if settled, err := v.settled(ctx, engine); err != nil || !settled {
+			return err
+		}
+		if err := v.trim(); err != nil {
+			return err
+		}
+		v.dropOldMappings()
+	}
+	return v.forgetNextPages()
+}
+
+// settled reports whether the WAL ends with a shutdown checkpoint that
+// pg_control points to.
+func (v *view) settled(ctx context.Context, engine *aio.Engine) (bool, error) {
+	c := v.dir.Control
+	return c.Copy.Redo == c.Checkpoint && !v.dir.Has(backup.LabelFile), nil
+}
+
+func (v *view) resetUnlogged() {
+	for _, f := range v.listing.Files {
+		if f.Unlogged && f.Fork != wal.InitFork {
+			delete(v.items, f.Path)
+		}
+	}
+	for _, f := range v.listing.Files {
+		if f.Fork == wal.InitFork {
+			v.items[v.dir.ForkPath(f.Relation, wal.MainFork, f.Segment)] = v.items[f.Path]
+		}
+	}
+}
+
+func (v *view) trim() error {
+	next := v.dir.Control.Copy
+	if xid := uint32(next.NextXID); xid%xactsPerPage != 0 {
+		p, err := v.edit(xactDir, xid/xactsPerPage)
+		if err != nil {
+			return err
+		} else if at := xid % xactsPerPage / 4; p != nil {
+			p[at] &= 1<<(xid%4*2) - 1
+			clear(p[at+1:])
+		}
+	}
+	if group := next.NextMultiOffset % membersPerPage / 4; group != 0 {
+		p, err := v.edit(membersDir, next.NextMultiOffset/membersPerPage)
+		if err != nil {
+			return err
+		} else if p != nil {
+			clear(p[group*memberGroupSize+4+next.NextMultiOffset%4*4:])
+		}
+	}
+	p, err := v.edit(offsetsDir, next.NextMulti/offsetsPerPage)
+	if p != nil {
+		clear(p[next.NextMulti%offsetsPerPage*4:])
+	}
+	return err
+}
+
+// forgetNextPages takes out what a server may or may not have prepared for ids
+// that nothing has used yet.
+func (v *view) forgetNextPages() error {
+	next := v.dir.Control.Copy
+	p, err := v.edit(offsetsDir, next.NextMulti/offsetsPerPage)
+	if err != nil {
+		return err
+	}
+	if at := next.NextMulti % offsetsPerPage * 4; p != nil && le.Uint32(p[at:]) == next.NextMultiOffset {
+		le.PutUint32(p[at:], 0)
+	}
+	if err := v.dropIfEmpty(offsetsDir, next.NextMulti/offsetsPerPage); err != nil {
+		return err
+	}
+	return v.dropIfEmpty(commitTsDir, uint32(next.NextXID)/timestampsPerPage)
+}
+
+func segmentPath(dir string, number uint32) string {
+	return fmt.Sprintf("%s/%04X", dir, number/pagesPerSegment)
+}
+
+// edit takes a page's segment into memory and returns the page there, or nil if
+// it does not exist.
+func (v *view) edit(dir string, number uint32) (*page.Page, error) {
+	it, start := v.items[segmentPath(dir, number)], int64(number%pagesPerSegment)*page.Size
+	if it == nil || it.size < start+page.Size || it.size > pagesPerSegment*page.Size {
+		return nil, nil
+	}
+	if it.data == nil {
+		data, err := os.ReadFile(it.source)
+		if err != nil {
+			return nil, err
+		} else if int64(len(data)) != it.size {
+			return nil, errChanged(it.source)
+		}
+		it.data = data
+	}
+	return (*page.Page)(it.data[start:]), nil
+}
+
+// dropIfEmpty cuts off a page that is its segment's last and is all zeros,
+// together with the hole that creating it would have left before it.
+func (v *view) dropIfEmpty(dir string, number uint32) error {
+	p, err := v.edit(dir, number)
+	path := segmentPath(dir, number)
+	it := v.items[path]
+	if p == nil || it.size > int64(number%pagesPerSegment+1)*page.Size {
+		return err
+	}
+	for it.size > 0 && (*page.Page)(it.data[it.size-page.Size:]).IsZero() {
+		it.size -= page.Size
+	}
+	if it.size == 0 {
+		delete(v.items, path)
+	}
+	return nil
+}
+
+func (v *view) dropOldMappings() {
+	cutoff := v.oldestDecodable()
+	for path := range v.items {
+		var database, relation, high, low uint32
+		if name, ok := strings.CutPrefix(path, mappingsDir+"/"); ok {
+			_, err := fmt.Sscanf(strings.ReplaceAll(name, "_", "-"), "map-%x-%x-%x-%x-", &database, &relation, &high, &low)
+			if err == nil && wal.LSN(high)<<32|wal.LSN(low) < cutoff {
+				delete(v.items, path)
+			}
+		}
+	}
+}
+
+// oldestDecodable is the first position that a logical slot may still decode.
+// A slot's state file has its database at byte 80 and that position at 96.
+func (v *view) oldestDecodable() wal.LSN {
+	oldest := v.dir.Control.Copy.Redo
+	slots, _ := os.ReadDir(v.dir.Join("pg_replslot"))
+	for _, slot := range slots {
+		state, err := os.ReadFile(v.dir.Join("pg_replslot", slot.Name(), "state"))
+		if err != nil || len(state) < 104 {
+			return 0
+		}
+		if restart := wal.LSN(le.Uint64(state[96:])); le.Uint32(state[80:]) != 0 && restart != 0 {
+			oldest = min(oldest, restart)
+		}
+	}
+	return oldest
+}
