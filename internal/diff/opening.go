@@ -17,8 +17,8 @@ import (
 //
 //   - An unlogged relation becomes a copy of its init fork.
 //   - In pg_xact and pg_multixact, the rest of the page after the next id is zeroed.
-//   - The pages for the next multixact and the next commit timestamp may be
-//     created, and recent minor releases store the next multixact's offset.
+//   - Recent minor releases store the next multixact's offset, on a new page if
+//     need be.
 //   - Rewrite mappings that no logical slot needs are removed.
 
 const (
@@ -43,7 +43,7 @@ func (v *view) allowForOpening(ctx context.Context, engine *aio.Engine) error {
 		}
 		v.dropOldMappings()
 	}
-	return v.forgetNextPages()
+	return v.forgetNextMultixact()
 }
 
 // settled reports whether the WAL ends with a shutdown checkpoint that
@@ -92,21 +92,18 @@ func (v *view) trim() error {
 	return err
 }
 
-// forgetNextPages takes out what a server may or may not have prepared for ids
-// that nothing has used yet.
-func (v *view) forgetNextPages() error {
+// forgetNextMultixact takes out what only recent minor releases prepare for the
+// multixact that comes next.
+func (v *view) forgetNextMultixact() error {
 	next := v.dir.Control.Copy
 	p, err := v.edit(offsetsDir, next.NextMulti/offsetsPerPage)
-	if err != nil {
+	if p == nil {
 		return err
 	}
-	if at := next.NextMulti % offsetsPerPage * 4; p != nil && le.Uint32(p[at:]) == next.NextMultiOffset {
+	if at := next.NextMulti % offsetsPerPage * 4; le.Uint32(p[at:]) == next.NextMultiOffset {
 		le.PutUint32(p[at:], 0)
 	}
-	if err := v.dropIfEmpty(offsetsDir, next.NextMulti/offsetsPerPage); err != nil {
-		return err
-	}
-	return v.dropIfEmpty(commitTsDir, uint32(next.NextXID)/timestampsPerPage)
+	return v.dropUnusedPage(offsetsDir, next.NextMulti, offsetsPerPage)
 }
 
 func segmentPath(dir string, number uint32) string {
@@ -132,19 +129,16 @@ func (v *view) edit(dir string, number uint32) (*page.Page, error) {
 	return (*page.Page)(it.data[start:]), nil
 }
 
-// dropIfEmpty cuts off a page that is its segment's last and is all zeros,
-// together with the hole that creating it would have left before it.
-func (v *view) dropIfEmpty(dir string, number uint32) error {
+// dropUnusedPage cuts off the page that the next id would be the first on, if
+// it is all zeros and the last in its segment.
+func (v *view) dropUnusedPage(dir string, next, perPage uint32) error {
+	number := next / perPage
 	p, err := v.edit(dir, number)
-	path := segmentPath(dir, number)
-	it := v.items[path]
-	if p == nil || it.size > int64(number%pagesPerSegment+1)*page.Size {
+	path, start := segmentPath(dir, number), int64(number%pagesPerSegment)*page.Size
+	if p == nil || next%perPage != 0 || v.items[path].size != start+page.Size || !p.IsZero() {
 		return err
 	}
-	for it.size > 0 && (*page.Page)(it.data[it.size-page.Size:]).IsZero() {
-		it.size -= page.Size
-	}
-	if it.size == 0 {
+	if v.items[path].size = start; start == 0 {
 		delete(v.items, path)
 	}
 	return nil
