@@ -18,7 +18,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 )
 
 // The major versions that pgahead supports.
@@ -77,9 +76,7 @@ func InstallRoot() string {
 
 // Find returns the supported installs under [InstallRoot], in the usual places
 // of system packages and on PATH, newest first.
-func Find() []Install { return slices.Clone(found()) }
-
-var found = sync.OnceValue(func() []Install {
+func Find() []Install {
 	var installs []Install
 	seen := map[string]bool{}
 	for _, path := range serverPaths() {
@@ -96,7 +93,7 @@ var found = sync.OnceValue(func() []Install {
 		return cmp.Or(cmp.Compare(b.Major, a.Major), cmp.Compare(b.Minor, a.Minor))
 	})
 	return installs
-})
+}
 
 func serverPaths() []string {
 	var paths []string
@@ -122,7 +119,7 @@ var ErrNoInstall = errors.New("no PostgreSQL server of version 15 to 18 was foun
 
 // Newest returns the newest install that [Find] knows.
 func Newest() (Install, error) {
-	if installs := found(); len(installs) > 0 {
+	if installs := Find(); len(installs) > 0 {
 		return installs[0], nil
 	}
 	return Install{}, ErrNoInstall

@@ -23,6 +23,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pgserver"
@@ -31,11 +32,13 @@ import (
 // Install is one build of PostgreSQL.
 type Install = pgserver.Install
 
+var installed = sync.OnceValue(pgserver.Find)
+
 // Find returns the newest install that satisfies want, which is described by
 // what.
 func Find(t testing.TB, what string, want func(Install) bool) Install {
 	t.Helper()
-	installs := pgserver.Find()
+	installs := installed()
 	i := slices.IndexFunc(installs, want)
 	if i < 0 {
 		t.Fatalf("this test needs PostgreSQL %s and found %v; run \"make postgres\"", what, installs)
@@ -69,7 +72,7 @@ func Majors(t testing.TB) []Install {
 	if newest := Newest(t); testing.Short() {
 		return []Install{newest}
 	}
-	return slices.CompactFunc(pgserver.Find(), sameMajor)
+	return slices.CompactFunc(slices.Clone(installed()), sameMajor)
 }
 
 // OldestMinors returns the oldest install of each major version of which there
@@ -78,7 +81,7 @@ func OldestMinors(t testing.TB) []Install {
 	t.Helper()
 	var oldest []Install
 	for _, newest := range Majors(t) {
-		for _, i := range slices.Backward(pgserver.Find()) {
+		for _, i := range slices.Backward(installed()) {
 			if !testing.Short() && sameMajor(i, newest) && i.Minor < newest.Minor {
 				oldest = append(oldest, i)
 				break

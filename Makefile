@@ -1,0 +1,35 @@
+GO ?= go
+TOOL = $(GO) tool -modfile=tools/go.mod
+
+.PHONY: build test postgres race soak lint cross test-arm64
+
+build:
+	CGO_ENABLED=0 $(GO) build -o pgahead ./cmd/pgahead
+
+test: postgres
+	$(GO) test -timeout 30m ./...
+
+# Install the PostgreSQL versions that are missing, and list those present.
+postgres:
+	@$(GO) run ./internal/pgtest/setup $(SETUP_FLAGS)
+
+race: postgres
+	$(GO) test -race -short -timeout 30m ./...
+
+soak: postgres
+	PGAHEAD_SEEDS=200 PGAHEAD_KILLS=200 $(GO) test -count=1 -timeout 12h ./internal/proof
+
+lint:
+	@files=$$(gofmt -l .); test -z "$$files" || { echo "gofmt would change: $$files"; exit 1; }
+	$(GO) vet ./...
+	$(TOOL) staticcheck ./...
+
+# Vetting compiles the tests too, and checks the assembly.
+cross:
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) vet ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet ./...
+	CGO_ENABLED=0 $(GO) build -tags purego ./...
+
+test-arm64:
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) test -short -exec qemu-aarch64 ./internal/checksum ./page
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) run -exec qemu-aarch64 ./cmd/pgahead demo

@@ -1,0 +1,2 @@
+// Package lint holds the repository's house rules, as tests.
+package lint
