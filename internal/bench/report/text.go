@@ -1,0 +1,57 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// WriteText prints the report as aligned tables.
+func (r *Report) WriteText(w io.Writer) error {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s\n%s\n", printable(r.Title), printable(r.Machine.String()))
+	for _, t := range r.Tables {
+		fmt.Fprintf(&b, "\n%s\n", printable(t.Title))
+		writeGrid(&b, t.cells(true))
+	}
+	if len(r.Notes) > 0 {
+		b.WriteByte('\n')
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintln(&b, printable(note))
+	}
+	_, err := io.WriteString(w, b.String())
+	return err
+}
+
+func writeGrid(b *strings.Builder, grid [][]cell) {
+	widths := make([]int, len(grid[0]))
+	for _, row := range grid {
+		for i := range row {
+			row[i].Text = printable(row[i].Text)
+			widths[i] = max(widths[i], utf8.RuneCountInString(row[i].Text))
+		}
+	}
+	for _, row := range grid {
+		var line strings.Builder
+		for i, c := range row {
+			width := widths[i]
+			if !c.Numeric {
+				width = -width
+			}
+			fmt.Fprintf(&line, "  %*s", width, c.Text)
+		}
+		fmt.Fprintln(b, strings.TrimRight(line.String(), " "))
+	}
+}
+
+// printable quotes text that would otherwise steer a terminal.
+func printable(text string) string {
+	if strings.ContainsFunc(text, unicode.IsControl) {
+		return strconv.Quote(text)
+	}
+	return text
+}
