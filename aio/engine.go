@@ -69,8 +69,8 @@ func (e *Engine) Close() error {
 // Method returns the method in use, which is never Auto.
 func (e *Engine) Method() Method { return e.config.Method }
 
-// Direct returns the engine's use of direct I/O.
-func (e *Engine) Direct() Direct { return e.config.Direct }
+// Config returns the settings in force, with defaults filled in.
+func (e *Engine) Config() Config { return e.config }
 
 // Fallback returns why Auto did not get io_uring, or nil.
 func (e *Engine) Fallback() error { return e.fallback }

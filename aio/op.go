@@ -111,7 +111,6 @@ func (op *Op) Transferred() int { return op.moved }
 
 // Waited returns how long the caller was blocked on this operation, in Wait or
 // by doing the I/O itself. It is zero if the data was cached or came in time.
-// It is valid after Wait.
 func (op *Op) Waited() time.Duration { return op.waited }
 
 func (op *Op) reset(ctx context.Context, e *Engine) {

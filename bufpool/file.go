@@ -1,0 +1,228 @@
+package bufpool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"sync"
+
+	"github.com/pgahead/pgahead/aio"
+)
+
+// ErrBeyondEnd is the cause of a PageError for a block that the file does not wholly contain.
+var ErrBeyondEnd = errors.New("the file ends before this block does")
+
+// A PageError says why one page could not be read or was not accepted.
+type PageError struct {
+	Path  string // of the segment
+	Block Block
+	Err   error // from the engine or from Verify, or ErrBeyondEnd or ErrExhausted
+}
+
+// Error names the file, the block and the cause.
+func (e *PageError) Error() string { return fmt.Sprintf("%s: block %d: %v", e.Path, e.Block, e.Err) }
+
+// Unwrap returns the cause.
+func (e *PageError) Unwrap() error { return e.Err }
+
+// FileOptions describe a File. The zero value is one plain file.
+type FileOptions struct {
+	// SegmentBlocks, if not zero, is the number of blocks in each segment.
+	SegmentBlocks Block
+
+	// SegmentPath names segment n. The default is path, path.1, path.2 and so on.
+	SegmentPath func(path string, n int64) string
+
+	// Verify, if set, checks each page that has been read. It runs in the first
+	// goroutine that waits for the page, or on a worker if the engine has
+	// FinishInWorker. It must not change the page or use the pool.
+	Verify func(block Block, page []byte) error
+}
+
+// maxOpenSegments is how many descriptors a File keeps when they are idle.
+const maxOpenSegments = 128
+
+// A File is a sequence of pages that nobody changes while it is open.
+type File struct {
+	pool    *Pool
+	id      uint64
+	path    string
+	options FileOptions
+	closed  bool // under pool.mu
+
+	mu       sync.Mutex
+	segments map[int64]*segment // nil once closed
+}
+
+type segment struct {
+	file  *aio.File
+	reads int // in flight
+}
+
+// Open opens the first segment of a file for reading. The others are opened when needed.
+func (p *Pool) Open(path string, options FileOptions) (*File, error) {
+	if options.SegmentBlocks < 0 {
+		return nil, fmt.Errorf("%s: a segment cannot have %d blocks", path, options.SegmentBlocks)
+	}
+	p.mu.Lock()
+	p.files++
+	f := &File{pool: p, id: p.files, path: path, options: options, segments: map[int64]*segment{}}
+	p.mu.Unlock()
+	s, _, err := f.borrow(0)
+	if err != nil {
+		return nil, err
+	}
+	f.giveBack(s)
+	return f, nil
+}
+
+// Pool returns the pool that opened the file.
+func (f *File) Pool() *Pool { return f.pool }
+
+// Get returns a block's page, pinned and verified, and reads it if need be.
+func (f *File) Get(ctx context.Context, block Block) (*Buffer, error) {
+	b, _, err := f.Pin(block, false)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.Wait(ctx); err != nil {
+		b.Release()
+		return nil, err
+	}
+	return b, nil
+}
+
+// Pin pins a block's buffer and does no I/O; hit reports whether the page is
+// there or is being read. Set ahead if the page is not needed yet: Pin then
+// fails with a bare ErrExhausted while a quarter of the pool is still unpinned.
+func (f *File) Pin(block Block, ahead bool) (b *Buffer, hit bool, err error) {
+	p := f.pool
+	if !f.addressable(block) {
+		return nil, false, f.pageError(block, ErrBeyondEnd)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if f.closed || p.closed {
+		return nil, false, f.pageError(block, os.ErrClosed)
+	}
+	switch b = p.find(f, block); {
+	case b == nil:
+		b = p.assign(f, block, ahead)
+	case b.pins == 0 && ahead && p.scarce():
+		b = nil
+	default:
+		b.pins++
+		p.stats.Hits++
+		hit = b.getState() != empty
+	}
+	switch {
+	case b != nil:
+		p.idle.use(b)
+		return b, hit, nil
+	case ahead:
+		return nil, false, ErrExhausted
+	}
+	return nil, false, f.pageError(block, ErrExhausted)
+}
+
+// Close forgets the file's pages and closes its segments. Buffers that are
+// pinned stay valid until they are released.
+func (f *File) Close() (err error) {
+	p := f.pool
+	p.mu.Lock()
+	f.closed = true
+	for i := range p.buffers {
+		if b := &p.buffers[i]; b.file == f && b.pins == 0 {
+			p.unlink(b)
+			p.idle.discard(b)
+		}
+	}
+	p.mu.Unlock()
+	f.mu.Lock()
+	segments := f.segments
+	f.segments = nil
+	f.mu.Unlock()
+	for _, s := range segments {
+		err = errors.Join(err, s.file.Close())
+	}
+	return err
+}
+
+// addressable reports whether a block's offset can be expressed at all.
+func (f *File) addressable(block Block) bool {
+	return block >= 0 && block < math.MaxInt64/aio.LargestCombineLimit
+}
+
+// locate returns the segment of a block and its place there.
+func (f *File) locate(block Block) (n int64, within Block) {
+	if size := f.options.SegmentBlocks; size > 0 && block > 0 {
+		return int64(block / size), block % size
+	}
+	return 0, block
+}
+
+func (f *File) segmentPath(n int64) string {
+	switch {
+	case f.options.SegmentPath != nil:
+		return f.options.SegmentPath(f.path, n)
+	case n == 0:
+		return f.path
+	}
+	return f.path + "." + strconv.FormatInt(n, 10)
+}
+
+// borrow returns a block's segment, which stays open until giveBack, and its offset there.
+func (f *File) borrow(block Block) (*segment, int64, error) {
+	n, within := f.locate(block)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.segments == nil {
+		return nil, 0, os.ErrClosed
+	}
+	s := f.segments[n]
+	if s == nil {
+		f.trimSegments()
+		file, err := f.pool.engine.Open(f.segmentPath(n), os.O_RDONLY, 0)
+		if err != nil {
+			return nil, 0, err
+		}
+		s = &segment{file: file}
+		f.segments[n] = s
+	}
+	s.reads++
+	return s, int64(within) * int64(f.pool.pageSize), nil
+}
+
+func (f *File) giveBack(s *segment) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s.reads--
+}
+
+// trimSegments closes idle segments, at random, to make room for another.
+func (f *File) trimSegments() {
+	for n, s := range f.segments {
+		if len(f.segments) < maxOpenSegments {
+			return
+		}
+		if s.reads == 0 {
+			s.file.Close() // it was only read, so nothing can be lost
+			delete(f.segments, n)
+		}
+	}
+}
+
+func (f *File) verify(block Block, page []byte) error {
+	if f.options.Verify == nil {
+		return nil
+	}
+	return f.options.Verify(block, page)
+}
+
+func (f *File) pageError(block Block, cause error) error {
+	n, _ := f.locate(block)
+	return &PageError{Path: f.segmentPath(n), Block: block, Err: cause}
+}
