@@ -37,6 +37,9 @@ func Page(p *[PageSize]byte, block uint32) uint16 { return finish(fold(p), block
 // Reference is Page in plain Go, whatever the CPU.
 func Reference(p *[PageSize]byte, block uint32) uint16 { return finish(foldGo(p), block) }
 
+// Kernel names the code that Page runs on this CPU: "avx2", "neon" or "go".
+func Kernel() string { return kernel }
+
 func finish(folded, block uint32) uint16 { return uint16((folded^block)%65535 + 1) }
 
 func mix(v uint32) uint32 { return v*prime ^ v>>17 }
