@@ -19,3 +19,15 @@ func (h History) index(lsn LSN) int {
 	}
 	return i
 }
+
+// admits reports whether a page of tli may lie in this history's files. One
+// from before the oldest known branch may: a timeline's first segment starts
+// as a copy of its parent's.
+func (h History) admits(tli Timeline) bool {
+	for _, b := range h {
+		if b.Timeline == tli {
+			return true
+		}
+	}
+	return tli != 0 && tli < h[0].Timeline
+}

@@ -1,0 +1,98 @@
+// Package walfmt knows how WAL is cut into pages, for the reader and for the
+// few records that pgahead appends.
+//
+//	0       2      4          8         16          20    24          32        36          40
+//	+-------+------+----------+---------+-----------+-----+-----------+---------+-----------+
+//	| magic | info | timeline | address | remaining | pad | system id | segment | page size |
+//	+-------+------+----------+---------+-----------+-----+-----------+---------+-----------+
+//	                                                      '-- a segment's first page only --'
+package walfmt
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+
+	"github.com/pgahead/pgahead/page"
+)
+
+// Sizes, in bytes.
+const (
+	PageSize         = 8192
+	ShortHeaderSize  = 24
+	LongHeaderSize   = 40
+	RecordHeaderSize = 24
+)
+
+// The bits of a page's info field.
+const (
+	Continues  = 0x1 // the page opens with the rest of a record
+	Long       = 0x2
+	Removable  = 0x4
+	Overwrites = 0x8 // the rest of a record was lost in a crash, and this page took its place
+	AllFlags   = 0xf
+)
+
+var (
+	le         = binary.LittleEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	magics     = map[uint8]uint16{15: 0xD110, 16: 0xD113, 17: 0xD116, 18: 0xD118}
+)
+
+// Magic returns the number that opens each WAL page of a major version.
+func Magic(version uint8) uint16 { return magics[version] }
+
+// VersionOf is the reverse of Magic. It returns 0 for an unknown number.
+func VersionOf(magic uint16) uint8 {
+	for version, m := range magics {
+		if m == magic {
+			return version
+		}
+	}
+	return 0
+}
+
+// Header is a view of the start of a page, at least ShortHeaderSize long.
+type Header []byte
+
+// Magic identifies the major version.
+func (h Header) Magic() uint16 { return le.Uint16(h) }
+
+// Info holds the flags.
+func (h Header) Info() uint16 { return le.Uint16(h[2:]) }
+
+// Timeline is the one on which the page was begun.
+func (h Header) Timeline() uint32 { return le.Uint32(h[4:]) }
+
+// Address is the page's own position, which exposes a recycled file.
+func (h Header) Address() page.LSN { return page.LSN(le.Uint64(h[8:])) }
+
+// Remaining is how much of a continued record is still to come.
+func (h Header) Remaining() uint32 { return le.Uint32(h[16:]) }
+
+// Cluster returns the fields of a long header.
+func (h Header) Cluster() (systemID uint64, segmentSize, pageSize uint32) {
+	return le.Uint64(h[24:]), le.Uint32(h[32:]), le.Uint32(h[36:])
+}
+
+// HeaderSize is the length of the header of the page at lsn.
+func HeaderSize(lsn page.LSN, segmentSize uint32) int {
+	if uint32(lsn)&(segmentSize-1) < PageSize {
+		return LongHeaderSize
+	}
+	return ShortHeaderSize
+}
+
+// PageStart returns the position of the page that holds lsn.
+func PageStart(lsn page.LSN) page.LSN { return lsn &^ (PageSize - 1) }
+
+// Align rounds a record's length up to where the next record may start.
+func Align(n int) int { return (n + 7) &^ 7 }
+
+// CRC computes the checksum of a whole record: its body, then its header up
+// to the field that holds the result.
+func CRC(record []byte) uint32 {
+	return crc32.Update(crc32.Update(0, castagnoli, record[RecordHeaderSize:]), castagnoli, record[:20])
+}
+
+// CRCMatches reports whether a whole record carries its own checksum.
+func CRCMatches(record []byte) bool { return CRC(record) == le.Uint32(record[20:]) }

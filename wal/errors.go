@@ -1,0 +1,55 @@
+package wal
+
+import (
+	"errors"
+	"fmt"
+)
+
+// ErrForeign means that a segment belongs to another cluster, or to a version
+// or build of PostgreSQL that the Reader cannot read.
+var ErrForeign = errors.New("not this cluster's WAL")
+
+// Tail describes the place where reading stopped.
+type Tail struct {
+	// End is where the last valid record ends.
+	End LSN
+	// Resume is where PostgreSQL would write next after a crash: End, or
+	// the page at which a record of several pages broke off.
+	Resume LSN
+	// Abandoned is where that broken record starts, or 0.
+	Abandoned LSN
+	// File is the segment in which reading failed, and Reason says how.
+	File, Reason string
+}
+
+// DamageError means that the log breaks off before its end: a record or file
+// is damaged or missing, and valid WAL follows or a file is cut short.
+type DamageError struct {
+	Tail
+	// Beyond is about how many bytes of valid WAL follow, from the page at
+	// Next up to Last. It is 0 if a file is cut short and nothing follows.
+	Beyond     int64
+	Next, Last LSN
+}
+
+func (e *DamageError) Error() string {
+	text := fmt.Sprintf("WAL breaks off at %s in %s: %s", e.End, e.File, e.Reason)
+	if e.Beyond == 0 {
+		return text
+	}
+	return fmt.Sprintf("%s; %d bytes of valid WAL lie beyond, from %s to %s", text, e.Beyond, e.Next, e.Last)
+}
+
+// invalid is a failed check. Whether it is the end of the log or damage
+// depends on what lies beyond.
+type invalid struct {
+	reason    string
+	truncated bool // a whole segment is short, which is never the end
+	unflushed bool // the bytes lie past Options.Flushed
+}
+
+func (e *invalid) Error() string { return e.reason }
+
+func invalidf(format string, args ...any) error {
+	return &invalid{reason: fmt.Sprintf(format, args...)}
+}
