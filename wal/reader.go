@@ -49,10 +49,10 @@ type Reader struct {
 	page  []byte // the valid bytes of the current page
 	at    LSN    // the current page's position
 
-	held     []*chunk // left behind, with records that are still valid
-	maxHeld  int
-	spare    []byte
-	magic    uint16
+	held    []*chunk // left behind, with records that are still valid
+	maxHeld int
+	spare   []byte
+	magic   uint16
 
 	timeline     Timeline // of the last page of the last record
 	pageTimeline Timeline // of the last page that checked out
