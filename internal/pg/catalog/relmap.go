@@ -1,0 +1,39 @@
+package catalog
+
+import (
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+)
+
+// A relation map names the files of the catalogs that pg_class cannot:
+//
+//	magic | count | pairs of OID and file, 62 before PostgreSQL 16 and then 64 | CRC-32C
+const relationMapMagic = 0x592717
+
+func (s Source) readMap(tablespace, database OID) (map[OID]OID, error) {
+	capacity := 64
+	if s.Dir.Control.Version < 16 {
+		capacity = 62
+	}
+	f, err := os.Open(s.Dir.Join(s.Dir.DatabasePath(tablespace, database), "pg_filenode.map"))
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data := make([]byte, 8+8*capacity+4)
+	if _, err := io.ReadFull(f, data); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", f.Name(), err)
+	}
+	body, count := data[:len(data)-4], int(le.Uint32(data[4:]))
+	if le.Uint32(data) != relationMapMagic || count > capacity ||
+		crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli)) != le.Uint32(data[len(body):]) {
+		return nil, fmt.Errorf("%s is damaged: its checksum or header is wrong; restore it from a backup", f.Name())
+	}
+	files := make(map[OID]OID, count)
+	for i := range count {
+		files[OID(le.Uint32(body[8+8*i:]))] = OID(le.Uint32(body[12+8*i:]))
+	}
+	return files, nil
+}

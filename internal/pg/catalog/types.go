@@ -1,0 +1,195 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pgahead/pgahead/internal/pg/datum"
+	"github.com/pgahead/pgahead/internal/pg/toast"
+	"github.com/pgahead/pgahead/internal/pg/tuple"
+)
+
+// builtinKinds has the base types that can be printed, by their fixed OIDs.
+var builtinKinds = map[OID]datum.Kind{
+	16: datum.Bool, 17: datum.Bytea, 18: datum.Char, 19: datum.Name,
+	20: datum.Int8, 21: datum.Int2, 23: datum.Int4,
+	22: datum.Vector, 30: datum.Vector,
+	26: datum.Uint4, 28: datum.Uint4, 29: datum.Uint4, 5069: datum.Uint8, // oid, xid, cid, xid8
+	25: datum.Text, 1043: datum.Text, 114: datum.Text, // text, varchar, json
+	194: datum.Text, 1790: datum.Text, // pg_node_tree, refcursor
+	1042: datum.PaddedText, CStringType: datum.Name,
+	27: datum.TID, 142: datum.XML, 2950: datum.UUID, 3220: datum.LSN, 3802: datum.JSONB,
+	700: datum.Float4, 701: datum.Float8, 1700: datum.Numeric,
+	650: datum.CIDR, 869: datum.Inet, 829: datum.MACAddr, 774: datum.MACAddr8,
+	1082: datum.Date, 1083: datum.Time, 1266: datum.TimeTZ,
+	1114: datum.Timestamp, 1184: datum.TimestampTZ, 1186: datum.Interval,
+	1560: datum.Bits, 1562: datum.Bits,
+}
+
+const (
+	// CStringType is the type in which a B-tree stores a column of type name.
+	CStringType OID = 2275
+
+	arrayOutput      OID = 751 // the function array_out
+	internalLanguage OID = 12
+)
+
+// UnsupportedTypeError is the error for a type whose values cannot be printed.
+type UnsupportedTypeError struct {
+	Name string // of the innermost type at fault
+}
+
+func (e *UnsupportedTypeError) Error() string {
+	return fmt.Sprintf("values of type %s cannot be printed without a server", QuoteName(e.Name))
+}
+
+// typeRow is a row of pg_type, with what pg_enum and pg_range add to it.
+type typeRow struct {
+	name    string
+	class   byte // typtype
+	storage tuple.Column
+	output  OID
+	inner   OID // an array's element, a domain's base, or a range's subtype
+	table   OID // of a composite
+	labels  map[uint32]string
+	open    bool // being resolved
+}
+
+func (c *Catalog) readTypes(ctx context.Context) error {
+	rows := map[OID]*typeRow{}
+	err := c.each(ctx, pgType, func(r *row) {
+		t := &typeRow{
+			name: r.name("typname"), class: r.char("typtype"), storage: r.storage("typlen", "typalign"),
+			output: r.oid("typoutput"), inner: r.oid("typelem"), table: r.oid("typrelid"),
+		}
+		if t.class == 'd' {
+			t.inner = r.oid("typbasetype")
+		} else if t.class == 'e' {
+			t.labels = map[uint32]string{}
+		}
+		rows[r.oid("oid")] = t
+	})
+	if err != nil {
+		return err
+	}
+	err = c.each(ctx, pgEnum, func(r *row) {
+		if t := rows[r.oid("enumtypid")]; t != nil && t.labels != nil {
+			t.labels[uint32(r.oid("oid"))] = r.name("enumlabel")
+		}
+	})
+	if err != nil {
+		return err
+	}
+	err = c.each(ctx, pgRange, func(r *row) {
+		for _, column := range []string{"rngtypid", "rngmultitypid"} {
+			if t := rows[r.oid(column)]; t != nil {
+				t.inner = r.oid("rngsubtype")
+			}
+		}
+	})
+	if err == nil {
+		c.typeRows = rows
+	}
+	return err
+}
+
+// Type describes a type. The error is an *UnsupportedTypeError if it, or a
+// type within it, cannot be printed.
+func (c *Catalog) Type(ctx context.Context, oid OID) (*datum.Type, error) {
+	if t := c.types[oid]; t != nil {
+		return t, nil
+	}
+	if c.typeRows == nil {
+		if err := c.readTypes(ctx); err != nil {
+			return nil, err
+		}
+	}
+	r := c.typeRows[oid]
+	if r == nil || r.open {
+		return nil, damaged("type %d is not in pg_type, or contains itself", oid)
+	}
+	r.open = true
+	t, err := c.resolve(ctx, oid, r)
+	r.open, c.types[oid] = false, t
+	return t, err
+}
+
+func (c *Catalog) resolve(ctx context.Context, oid OID, r *typeRow) (_ *datum.Type, err error) {
+	t := &datum.Type{Name: r.name, Kind: builtinKinds[oid], Storage: r.storage, Labels: r.labels}
+	switch {
+	case t.Kind == datum.Interval && c.source.Dir.Control.Version < 17:
+		t.Kind = datum.FiniteInterval
+	case t.Kind != 0:
+	case r.class == 'd':
+		return c.Type(ctx, r.inner)
+	case r.class == 'e':
+		t.Kind = datum.Enum
+	case r.class == 'r':
+		t.Kind = datum.Range
+	case r.class == 'm':
+		t.Kind = datum.Multirange
+	case r.output == arrayOutput:
+		t.Kind = datum.Array
+	case r.class == 'c':
+		t.Kind, err = datum.Composite, c.resolveFields(ctx, t, r.table)
+	default:
+		t.Kind, err = datum.Text, c.checkPrintsAsText(ctx, r)
+	}
+	switch t.Kind {
+	case datum.Array, datum.Vector, datum.Range, datum.Multirange:
+		t.Element, err = c.Type(ctx, r.inner)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (c *Catalog) resolveFields(ctx context.Context, t *datum.Type, table OID) error {
+	rel := c.Relations[table]
+	if rel == nil {
+		return damaged("pg_class has no row for the composite type %s", QuoteName(t.Name))
+	}
+	t.Layout, t.Fields = Layout(rel.Columns), make([]*datum.Type, len(rel.Columns))
+	for i := range rel.Columns {
+		if rel.Columns[i].Dropped {
+			continue
+		}
+		var err error
+		if t.Fields[i], err = c.ColumnType(ctx, &rel.Columns[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ColumnType is Type for a column, whose storage has to agree with its type's.
+func (c *Catalog) ColumnType(ctx context.Context, column *Column) (*datum.Type, error) {
+	t, err := c.Type(ctx, column.Type)
+	if err == nil && t.Storage.Len != column.Storage.Len {
+		return nil, damaged("column %s and its type %s differ in length", QuoteName(column.Name), QuoteName(t.Name))
+	}
+	return t, err
+}
+
+// checkPrintsAsText accepts an extension's type, such as citext, whose output
+// function is the server's own for text under another name.
+func (c *Catalog) checkPrintsAsText(ctx context.Context, t *typeRow) error {
+	if c.textProcs == nil && t.output >= firstUserOID {
+		procs := map[OID]bool{}
+		err := c.each(ctx, pgProc, func(r *row) {
+			if r.oid("prolang") == internalLanguage && toast.Size(r.stored("prosrc")) > 0 {
+				source, _ := toast.Plain(r.stored("prosrc"))
+				procs[r.oid("oid")] = string(source) == "textout"
+			}
+		})
+		if err != nil {
+			return err
+		}
+		c.textProcs = procs
+	}
+	if t.output < firstUserOID || !c.textProcs[t.output] || t.storage.Len != tuple.Varlena {
+		return &UnsupportedTypeError{t.name}
+	}
+	return nil
+}
