@@ -1,0 +1,169 @@
+package archive
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// A format is a way to compress a file. It is known by the file's first bytes
+// and not by its name, since some archivers add no suffix.
+type format struct {
+	program string
+	magic   string
+	open    func(io.Reader) (io.ReadCloser, error)
+}
+
+var formats = []format{
+	{"gzip", "\x1f\x8b", func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }},
+	{"lz4", "\x04\x22\x4d\x18", func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(lz4.NewReader(r)), nil }},
+	{"zstd", "\x28\xb5\x2f\xfd", openZstd},
+	{"zstd", "\x50\x2a\x4d\x18", openZstd}, // a skippable frame, with which pzstd begins
+}
+
+func openZstd(r io.Reader) (io.ReadCloser, error) {
+	d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
+	if err != nil {
+		return nil, err
+	}
+	return d.IOReadCloser(), nil
+}
+
+// formatOf returns nil for a file that is not compressed.
+func formatOf(head []byte) *format {
+	for i, f := range formats {
+		if bytes.HasPrefix(head, []byte(f.magic)) {
+			return &formats[i]
+		}
+	}
+	return nil
+}
+
+// readHead returns up to n bytes from the start of a file, and the file's size.
+func readHead(path string, n int) ([]byte, int64, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, 0, err
+	}
+	head := make([]byte, n)
+	if n, err = f.ReadAt(head, 0); err == io.EOF {
+		err = nil
+	}
+	return head[:n], info.Size(), err
+}
+
+// stream yields the content of a file, decompressed if need be.
+type stream struct {
+	io.Reader
+	file    *aio.File
+	decoder io.Closer
+}
+
+type fileReader struct {
+	ctx    context.Context
+	file   *aio.File
+	offset int64
+}
+
+func (r *fileReader) Read(p []byte) (int, error) {
+	n, err := r.file.ReadAt(r.ctx, p, r.offset)
+	r.offset += int64(n)
+	return n, err
+}
+
+func openStream(ctx context.Context, e *aio.Engine, path string) (*stream, error) {
+	file, err := e.Open(path, os.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	in := bufio.NewReaderSize(&fileReader{ctx: ctx, file: file}, 512<<10)
+	s := &stream{Reader: in, file: file}
+	head, err := in.Peek(4)
+	if err != nil && err != io.EOF {
+		file.Close()
+		return nil, err
+	}
+	if f := formatOf(head); f != nil {
+		decoder, err := f.open(in)
+		if err != nil {
+			s.Reader = failedReader{err}
+			return s, nil
+		}
+		s.Reader, s.decoder = decoder, decoder
+	}
+	return s, nil
+}
+
+func (s *stream) Close() error {
+	if s.decoder != nil {
+		s.decoder.Close() // repeats the error of the last Read, if any
+	}
+	return s.file.Close()
+}
+
+type failedReader struct{ err error }
+
+func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
+
+// segmentStream holds a stream to the size of a segment. A partial one may end
+// early, even inside its compressed data.
+type segmentStream struct {
+	*stream
+	ctx  context.Context
+	form form
+	size wal.SegmentSize
+	read int64
+}
+
+func (s *segmentStream) Read(p []byte) (int, error) {
+	left := int64(s.size) - s.read
+	if left == 0 {
+		return 0, io.EOF
+	}
+	n, err := s.stream.Read(p[:min(int64(len(p)), left)])
+	s.read += int64(n)
+	if err == nil && int64(n) == left {
+		// Reading on makes the decoder check its own checksum.
+		var extra [1]byte
+		if _, err = io.ReadFull(s.stream, extra[:]); err == nil {
+			return 0, &FileError{Path: s.form.path, Problem: fmt.Sprintf("holds more than the %d bytes of a segment", s.size)}
+		}
+	}
+	cut := errors.Is(err, io.ErrUnexpectedEOF) || err != io.EOF && errors.Is(err, io.EOF)
+	switch {
+	case err == nil:
+		return n, nil
+	case s.ctx.Err() != nil:
+		return 0, s.ctx.Err()
+	case s.form.partial && (cut || err == io.EOF), err == io.EOF && s.read == int64(s.size):
+		return n, io.EOF
+	case err == io.EOF:
+		return 0, wrongSize(s.form.path, s.read, s.size)
+	}
+	return 0, &FileError{s.form.path, fmt.Sprintf("cannot be read past byte %d of its content (%v)", s.read, err), cut}
+}
+
+// fill reads the whole segment into buf, which has a segment's size.
+func (s *segmentStream) fill(buf []byte) (int, error) {
+	n, err := io.ReadFull(s, buf)
+	if err == io.EOF || err == io.ErrUnexpectedEOF {
+		err = nil // Read lets only a partial segment end early
+	}
+	return n, err
+}
