@@ -66,8 +66,10 @@ func (d *FS) Sync(ctx context.Context) error {
 	return d.failed
 }
 
-func (d *FS) syncPath(ctx context.Context, path string) error {
-	f, err := d.Open(path, os.O_RDONLY)
+func (d *FS) syncPath(ctx context.Context, path string) error { return d.syncOpened(ctx, path, 0) }
+
+func (d *FS) syncOpened(ctx context.Context, path string, flag int) error {
+	f, err := d.Open(path, os.O_RDONLY|flag)
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ func (d *FS) SyncFileSystems(ctx context.Context, paths ...string) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		switch err := syncFileSystem(path, done); {
+		switch err := d.syncFileSystem(ctx, path, done); {
 		case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM): // a sandbox forbids the call
 			return d.syncTrees(ctx, paths)
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
@@ -28,7 +28,7 @@ func (d *FS) SyncFileSystems(ctx context.Context, paths ...string) error {
 	return nil
 }
 
-func syncFileSystem(path string, done map[uint64]bool) error {
+func (d *FS) syncFileSystem(ctx context.Context, path string, done map[uint64]bool) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
@@ -46,5 +46,10 @@ func syncFileSystem(path string, done map[uint64]bool) error {
 	if err := unix.Syncfs(int(f.Fd())); err != nil {
 		return &fs.PathError{Op: "sync the file system of", Path: path, Err: err}
 	}
-	return nil
+	if !info.IsDir() {
+		return nil
+	}
+	// The engine has no such call. This one stands for it in the counters and
+	// before an interceptor, which can tell it from others by O_DIRECTORY.
+	return d.syncOpened(ctx, path, unix.O_DIRECTORY)
 }

@@ -159,11 +159,8 @@ func (a *array) grows(number uint32) bool {
 	return false
 }
 
-// exists reports whether the page would be on disk after a flush.
-func (a *array) exists(number uint32) (bool, error) {
-	if a.grows(number) {
-		return true, nil
-	}
+// onDisk reports whether a file holds the page.
+func (a *array) onDisk(number uint32) (bool, error) {
 	info, err := os.Stat(a.path(number / segmentPages))
 	if a.doomed[number/segmentPages] || errors.Is(err, fs.ErrNotExist) {
 		return false, nil
@@ -218,8 +215,18 @@ func (a *array) truncate(cutoff uint64, shift uint32) error {
 	})
 }
 
-// remove forgets the segments that match, and leaves their files to flush.
+// remove forgets the segments that match, in the cache and on disk.
 func (a *array) remove(match func(segment uint32) bool) error {
+	for number, b := range a.cache {
+		if match(number / segmentPages) {
+			a.evict(b)
+		}
+	}
+	return a.doom(match)
+}
+
+// doom marks the files of the segments that match for flush to remove.
+func (a *array) doom(match func(segment uint32) bool) error {
 	entries, err := os.ReadDir(a.dir)
 	if err != nil {
 		return err
@@ -228,11 +235,6 @@ func (a *array) remove(match func(segment uint32) bool) error {
 		n, err := strconv.ParseUint(entry.Name(), 16, 24)
 		if segment := uint32(n); err == nil && filepath.Base(a.path(segment)) == entry.Name() && match(segment) {
 			a.doomed[segment] = true
-		}
-	}
-	for number, b := range a.cache {
-		if match(number / segmentPages) {
-			a.evict(b)
 		}
 	}
 	return nil

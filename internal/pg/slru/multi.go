@@ -129,10 +129,11 @@ func (s *Store) startEarly(ctx context.Context, here, next uint32) error {
 	if !s.early.started {
 		// The checkpoint's counter does not say: it may have been taken
 		// between the start of the page and the first use of it.
-		var err error
-		if have, err = s.offsets.exists(next); err != nil {
+		onDisk, err := s.offsets.onDisk(next)
+		if err != nil {
 			return err
 		}
+		have = onDisk || s.offsets.grows(next)
 	}
 	if have {
 		return nil

@@ -34,7 +34,7 @@ func (s *Store) ZeroStamps(ctx context.Context, number uint64) error {
 // transaction, which no record will start.
 func (s *Store) StartStamps(ctx context.Context, next XID) error {
 	number := uint32(next) / stampsPerPage
-	if ok, err := s.stamps.exists(number); ok || err != nil {
+	if ok, err := s.stamps.onDisk(number); ok || err != nil {
 		return err
 	}
 	return s.stamps.zero(ctx, uint64(number))
@@ -46,5 +46,7 @@ func (s *Store) TruncateStamps(cutoff uint64) error {
 	return s.stamps.truncate(cutoff, xidShift)
 }
 
-// RemoveStamps empties pg_commit_ts.
-func (s *Store) RemoveStamps() error { return s.stamps.remove(func(uint32) bool { return true }) }
+// RemoveStamps removes the files of pg_commit_ts. As in the server, changed
+// pages that are still cached will be written again. Nothing reads them, and
+// which ones they are depends on the size of the cache.
+func (s *Store) RemoveStamps() error { return s.stamps.doom(func(uint32) bool { return true }) }
