@@ -52,7 +52,7 @@ func markHalfDead(_ *redo.Env, rec *wal.Record, _ *wal.Block, p *page.Page) erro
 func buildHalfDead(f *redo.Fields, p *page.Page) error {
 	node{left: page.Number(f.U32()), right: page.Number(f.U32()), flags: isHalfDead | isLeaf}.init(p)
 	var key [items.IndexTupleHeader]byte
-	*(*tid)(key[:]) = makeTID(page.Number(f.U32()), 0)
+	redo.PutPointerPage(key[:], page.Number(f.U32()))
 	le.PutUint16(key[6:], items.IndexTupleHeader|reusesTID)
 	return cmp.Or(f.Err(), items.Append(p, key[:]))
 }
@@ -66,7 +66,7 @@ func dropDownlink(_ *redo.Env, rec *wal.Record, _ *wal.Block, p *page.Page) erro
 	if err := cmp.Or(f.Err(), errKept, errNext); err != nil {
 		return err
 	}
-	copy(kept[:4], next) // the child's block number
+	redo.PutPointerPage(kept, redo.PointerPage(next))
 	return items.Delete(p, slot+1)
 }
 

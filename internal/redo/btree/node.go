@@ -16,8 +16,8 @@ const (
 	specialSize = 16
 	specialAt   = page.Size - specialSize
 
-	noPage  page.Number = 0 // the metapage is nobody's sibling
-	highKey page.Slot   = 1
+	noSibling page.Number = 0 // the metapage is nobody's sibling
+	highKey   page.Slot   = 1
 )
 
 // Flags in the special space.
@@ -65,7 +65,7 @@ func (n node) init(p *page.Page) {
 
 // firstData is the first slot after the high key, if there is one.
 func (n node) firstData() page.Slot {
-	if n.right == noPage {
+	if n.right == noSibling {
 		return highKey
 	}
 	return highKey + 1

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	tidSize = 6
+	tidSize = redo.PointerSize
 
 	sizeMask  = 0x1fff // of the word after the tuple id
 	reusesTID = 0x2000 // the tuple id is not that of a heap tuple
@@ -19,15 +19,8 @@ const (
 
 var errPosting = errors.New("a posting list on the page does not fit the record")
 
-// tid is a tuple id: a block number as two 16-bit halves, and a slot.
+// tid is a tuple id.
 type tid [tidSize]byte
-
-func makeTID(block page.Number, slot uint16) (t tid) {
-	le.PutUint16(t[0:], uint16(block>>16))
-	le.PutUint16(t[2:], uint16(block))
-	le.PutUint16(t[4:], slot)
-	return t
-}
 
 // entry is a leaf tuple in place, with or without a posting list.
 type entry struct {
@@ -46,7 +39,7 @@ func entryAt(p *page.Page, s page.Slot) (entry, error) {
 	if le.Uint16(tuple[6:])&reusesTID == 0 || le.Uint16(tuple[4:])&isPosting == 0 {
 		return entry{key: tuple, tids: tuple[:tidSize]}, nil
 	}
-	start := int(le.Uint16(tuple[0:]))<<16 | int(le.Uint16(tuple[2:]))
+	start := int(redo.PointerPage(tuple))
 	end := start + int(le.Uint16(tuple[4:])&countMask)*tidSize
 	if start < items.IndexTupleHeader || end == start || end > len(tuple) {
 		return entry{}, errPosting
@@ -80,7 +73,7 @@ func formEntry(dst, key []byte, count int) []byte {
 		return dst[:tidSize]
 	}
 	le.PutUint16(dst[6:], info|reusesTID)
-	*(*tid)(dst) = makeTID(page.Number(len(key)), uint16(count)|isPosting)
+	redo.PutPointer(dst, page.Number(len(key)), page.Slot(count)|isPosting)
 	return dst[len(key):][:count*tidSize]
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 
+	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/items"
 	"github.com/pgahead/pgahead/page"
 )
@@ -67,11 +68,7 @@ func (h *header) infomask() uint16      { return le.Uint16(h[20:]) }
 func (h *header) setInfomask(v uint16)  { le.PutUint16(h[20:], v) }
 func (h *header) dataOffset() int       { return int(h[22]) }
 
-func (h *header) setCtid(block page.Number, s page.Slot) {
-	le.PutUint16(h[12:], uint16(block>>16))
-	le.PutUint16(h[14:], uint16(block))
-	le.PutUint16(h[16:], uint16(s))
-}
+func (h *header) setCtid(block page.Number, s page.Slot) { redo.PutPointer(h[12:], block, s) }
 
 // resetCommand stores the first command id, since records do not carry the real one.
 func (h *header) resetCommand() {

@@ -49,7 +49,7 @@ func applyDelete(rec *wal.Record, blk *wal.Block, p *page.Page) error {
 		h.setXmax(c.xmax)
 	}
 	if c.flags&deleteMovesPartition != 0 {
-		h.setCtid(^page.Number(0), slotMovedPartition)
+		h.setCtid(redo.NoPage, slotMovedPartition)
 	} else {
 		h.setCtid(blk.Number, c.slot)
 	}
