@@ -1,10 +1,6 @@
 package items
 
-import (
-	"encoding/binary"
-
-	"github.com/pgahead/pgahead/page"
-)
+import "github.com/pgahead/pgahead/page"
 
 // RepairFragmentation closes the gaps between the tuples of a heap page and
 // drops the unused line pointers at the end. It overwrites scratch.
@@ -18,9 +14,9 @@ func RepairFragmentation(p, scratch *page.Page) error {
 	}
 	p.SetLower(lineAt(last + 1))
 	anyUnused := false
-	for lines := p[page.HeaderSize:p.Lower()]; len(lines) >= page.LineSize; lines = lines[page.LineSize:] {
-		if page.Line(binary.LittleEndian.Uint32(lines)).State() == page.Unused {
-			binary.LittleEndian.PutUint32(lines, 0)
+	for s := range last {
+		if p.Line(s+1).State() == page.Unused {
+			p.SetLine(s+1, 0)
 			anyUnused = true
 		}
 	}
@@ -51,8 +47,8 @@ func pack(p, scratch *page.Page) error {
 	settled := special       // the items from here up stay where they are
 	upper := special         // where the latest item goes
 	runStart, runEnd := 0, 0 // neighbours that have yet to be copied to upper
-	for lines := p[page.HeaderSize:p.Lower()]; len(lines) >= page.LineSize; lines = lines[page.LineSize:] {
-		l := page.Line(binary.LittleEndian.Uint32(lines))
+	for s := range p.LastSlot() {
+		l := p.Line(s + 1)
 		if l.Len() == 0 {
 			continue
 		}
@@ -71,7 +67,7 @@ func pack(p, scratch *page.Page) error {
 		}
 		runStart = start
 		upper -= size
-		binary.LittleEndian.PutUint32(lines, uint32(moved(l, upper)))
+		p.SetLine(s+1, moved(l, upper))
 	}
 	if runEnd-runStart == settled-upper {
 		copy(p[upper:], p[runStart:runEnd]) // a single run needs no detour
