@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -241,7 +242,7 @@ func verdict(name string, err error) error {
 // check looks at a segment that the command claims to have delivered. Commands
 // that share a temporary file can swap their results without failing.
 func (c *command) check(path, name string, start wal.LSN) error {
-	head, length, err := readHead(path, pageAddressEnd)
+	head, length, err := readHead(path, walfmt.ShortHeaderSize)
 	label := "the archive's " + name + ", as restore_command delivers it,"
 	switch {
 	case isAbsent(err):
@@ -252,8 +253,8 @@ func (c *command) check(path, name string, start wal.LSN) error {
 		return fmt.Errorf("%s is still compressed: make the command pass it through %s -dc", label, formatOf(head).program)
 	case length != int64(c.size):
 		return wrongSize(label, length, c.size)
-	case pageAddress(head) != start:
-		return &FileError{Path: label, Problem: fmt.Sprintf("begins with a page for %s and not %s", pageAddress(head), start)}
+	case !writtenFor(head, start):
+		return &FileError{Path: label, Problem: fmt.Sprintf("begins with a page for %s and not %s", walfmt.Header(head).Address(), start)}
 	}
 	return nil
 }

@@ -3,30 +3,17 @@ package archive
 import (
 	"bufio"
 	"encoding/binary"
-	"hash/crc32"
 	"io"
 	"os"
 
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
 )
 
-// The little of a WAL page's layout that it takes to compare two copies.
-const (
-	pageSize         = 8192
-	pageAddressEnd   = 16
-	shortHeaderSize  = 24
-	longHeaderSize   = 40 // on a segment's first page
-	recordHeaderSize = 24
-	recordCRCOffset  = 20
-)
-
-var (
-	le         = binary.LittleEndian
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-)
-
-// pageAddress returns the position for which a page was written.
-func pageAddress(page []byte) wal.LSN { return wal.LSN(le.Uint64(page[8:])) }
+// writtenFor reports whether head starts a page that was written for lsn.
+func writtenFor(head []byte, lsn wal.LSN) bool {
+	return len(head) >= walfmt.ShortHeaderSize && walfmt.Header(head).Address() == lsn
+}
 
 // extent says how many bytes of a partial segment hold WAL, and closes it. Its
 // size does not tell, since the rest may be zeros or a recycled file's bytes.
@@ -41,14 +28,14 @@ func extent(s wal.Segment, start wal.LSN) (int64, error) {
 	}
 	defer content.Close()
 	in := bufio.NewReaderSize(content, 256<<10)
-	page, last := make([]byte, pageSize), make([]byte, 0, pageSize)
+	page, last := make([]byte, walfmt.PageSize), make([]byte, 0, walfmt.PageSize)
 	var offset int64
-	for ; ; offset += pageSize {
-		n, err := io.ReadFull(in, page[:pageSize])
+	for ; ; offset += walfmt.PageSize {
+		n, err := io.ReadFull(in, page[:walfmt.PageSize])
 		if err != nil && err != io.EOF && err != io.ErrUnexpectedEOF {
 			return 0, err
 		}
-		if n < longHeaderSize || pageAddress(page) != start+wal.LSN(offset) {
+		if !writtenFor(page[:n], start+wal.LSN(offset)) {
 			break
 		}
 		page, last = last, page[:n]
@@ -56,35 +43,30 @@ func extent(s wal.Segment, start wal.LSN) (int64, error) {
 	if offset == 0 {
 		return 0, nil
 	}
-	offset -= pageSize
-	return offset + int64(pageExtent(last, start+wal.LSN(offset), offset == 0)), nil
+	offset -= walfmt.PageSize
+	header := walfmt.ShortHeaderSize
+	if offset == 0 {
+		header = walfmt.LongHeaderSize
+	}
+	return offset + int64(pageExtent(last, start+wal.LSN(offset), header)), nil
 }
 
-// pageExtent returns where the last sound record that begins on a page ends.
-// With none, it counts the bytes of the record that continues from before.
-func pageExtent(page []byte, address wal.LSN, first bool) int {
-	at := shortHeaderSize
-	if first {
-		at = longHeaderSize
-	}
-	end := min(at+int(le.Uint32(page[16:])), len(page))
-	at = (end + 7) &^ 7
+// pageExtent returns where the last sound record on a page ends. With none, it
+// counts the bytes of the record that continues from the page before.
+func pageExtent(page []byte, address wal.LSN, at int) int {
+	end := min(at+int(walfmt.Header(page).Remaining()), len(page))
+	at = walfmt.Align(end)
 	for end > 0 && page[end-1] == 0 {
 		end--
 	}
-	for before := wal.LSN(0); at+recordHeaderSize <= len(page); {
+	for before := wal.LSN(0); at+walfmt.RecordHeaderSize <= len(page); at = walfmt.Align(end) {
 		record := page[at:]
-		length, previous := int(le.Uint32(record)), wal.LSN(le.Uint64(record[8:]))
+		length, previous := int(binary.LittleEndian.Uint32(record)), wal.LSN(binary.LittleEndian.Uint64(record[8:]))
 		// A recycled file's records have good checksums, but point far back.
-		if length < recordHeaderSize || length > len(record) || before != 0 && previous != before {
-			break
-		}
-		sum := crc32.Checksum(record[recordHeaderSize:length], castagnoli)
-		if crc32.Update(sum, castagnoli, record[:recordCRCOffset]) != le.Uint32(record[recordCRCOffset:]) {
+		if length < walfmt.RecordHeaderSize || length > len(record) || before != 0 && previous != before || !walfmt.CRCMatches(record[:length]) {
 			break
 		}
 		before, end = address+wal.LSN(at), at+length
-		at = (end + 7) &^ 7
 	}
 	return end
 }

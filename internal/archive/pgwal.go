@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -27,8 +28,8 @@ func (w *pgWAL) file(id segmentID) string {
 
 // begun reports whether the segment's first page was written under this name.
 func (w *pgWAL) begun(id segmentID) bool {
-	head, _, _ := readHead(w.file(id), pageAddressEnd)
-	return len(head) == pageAddressEnd && pageAddress(head) == id.start
+	head, _, _ := readHead(w.file(id), walfmt.ShortHeaderSize)
+	return writtenFor(head, id.start)
 }
 
 func (w *pgWAL) Open(_ context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {

@@ -18,7 +18,7 @@ const restoreScript = `p=%p; [ -d "$a" ] || exit 126; a=$a/%f; f=; w=; ` +
 	`[ "$f" ] || exit 1; ` +
 	`case $(od -An -N2 -tx1 <"$f") in *1f*8b*) x="gzip -dc";; *04*22*) x="lz4 -dc";; *28*b5*|*50*2a*) x="zstd -dc";; *) x=cat;; esac; ` +
 	`$x <"$f" >$p; r=$?; [ $r = 0 ] || { [ -z "$w" ] && [ $r -lt 126 ]; } || exit 126; [ $w ] && exit 0; ` +
-	`n=$(od -An -j32 -N4 -tu4 $p); [ $((n)) -gt 0 ] && dd if=/dev/null of=$p bs=1024 seek=$((n/1024)) 2>/dev/null`
+	`n=$(od -An -j32 -N4 -tu4 $p); [ $(($n+0)) -gt 0 ] && dd if=/dev/null of=$p bs=1024 seek=$(($n/1024)) 2>/dev/null`
 
 // RestoreCommand returns a restore_command with which a stock server reads the
 // directory as OpenDir does. It needs a POSIX shell's usual tools, and the

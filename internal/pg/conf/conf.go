@@ -21,6 +21,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -36,6 +37,7 @@ type Setting struct{ Name, Value string }
 // Settings is a server's configuration. A nil *Settings sets nothing.
 type Settings struct {
 	entries []entry // in the order read
+	major   int
 }
 
 type entry struct {
@@ -101,6 +103,8 @@ func Load(dataDir, file string) (*Settings, error) {
 		file = defaultFile(dataDir)
 	}
 	s := new(Settings)
+	version, _ := os.ReadFile(filepath.Join(dataDir, "PG_VERSION"))
+	s.major, _ = strconv.Atoi(strings.TrimSpace(string(version)))
 	if file != "" {
 		if err := s.readFile(file, 0); err != nil {
 			return nil, err
@@ -112,6 +116,15 @@ func Load(dataDir, file string) (*Settings, error) {
 		}
 	}
 	return s, nil
+}
+
+// Major returns the major version of the server that the settings are for, or
+// 0 if the data directory does not say.
+func (s *Settings) Major() int {
+	if s == nil {
+		return 0
+	}
+	return s.major
 }
 
 // String returns a parameter's value, or "" if no file sets it.
