@@ -1,7 +1,7 @@
 GO ?= go
 TOOL = $(GO) tool -modfile=tools/go.mod
 
-.PHONY: build test postgres race soak lint cross test-arm64
+.PHONY: build test postgres race soak lint cross test-arm64 dist test-dist
 
 build:
 	CGO_ENABLED=0 $(GO) build -o pgahead ./cmd/pgahead
@@ -21,15 +21,22 @@ soak: postgres
 
 lint:
 	@files=$$(gofmt -l .); test -z "$$files" || { echo "gofmt would change: $$files"; exit 1; }
-	$(GO) vet ./...
-	$(TOOL) staticcheck ./...
+	$(GO) vet -tags dist ./...
+	$(TOOL) staticcheck -tags dist ./...
 
 # Vetting compiles the tests too, and checks the assembly.
 cross:
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) vet ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet ./...
-	CGO_ENABLED=0 $(GO) build -tags purego ./...
+	$(GO) test -tags purego ./internal/checksum
 
 test-arm64:
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) test -short -exec qemu-aarch64 ./internal/checksum ./page
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) run -exec qemu-aarch64 ./cmd/pgahead demo
+
+dist:
+	GO=$(GO) packaging/dist.sh
+
+# Install what "make dist" built, and the last commit by "go install", and use them.
+test-dist: dist postgres
+	$(GO) test -tags dist -count=1 -timeout 30m ./packaging

@@ -22,9 +22,8 @@ const (
 	Percent               // of a fraction: 0.25 is 25%
 )
 
-// unit returns the unit that suits x, and its size in the base unit.
+// unit returns the unit that suits a magnitude x, and its size in the base unit.
 func (f Format) unit(x float64) (name string, size float64) {
-	x = math.Abs(x)
 	switch f {
 	case Seconds:
 		switch {
@@ -58,14 +57,22 @@ func (f Format) Text(value any) string {
 	switch {
 	case value == nil || ok && !finite(e.Mean):
 		return "-"
+	case value == true:
+		return "yes"
+	case value == false:
+		return "no"
 	case !ok:
 		return fmt.Sprint(value)
 	}
-	name, size := f.unit(e.Mean)
+	magnitude := math.Abs(e.Mean)
+	if finite(e.CI95) {
+		magnitude = max(magnitude, e.CI95)
+	}
+	name, size := f.unit(magnitude)
 	mean, decimals := e.Mean/size, 0
 	whole := mean == math.Trunc(mean) && (f == Plain || f == Bytes) && !finite(e.CI95)
-	if mean != 0 && !whole {
-		decimals = min(max(2-int(math.Floor(math.Log10(math.Abs(mean)))), 0), 3)
+	if magnitude != 0 && !whole {
+		decimals = min(max(2-int(math.Floor(math.Log10(magnitude/size))), 0), 3)
 	}
 	text := digits(mean, decimals)
 	if finite(e.CI95) {

@@ -48,6 +48,9 @@ type Table struct {
 	Charts  []Chart
 }
 
+// NotInJSON is the Key of a table that only shows people what another holds.
+const NotInJSON = "-"
+
 // A Column names one value of each row.
 type Column struct {
 	Key    string // for JSON and charts, in snake_case, with the unit last
@@ -99,6 +102,9 @@ func (r *Report) MarshalJSON() ([]byte, error) {
 	}
 	for _, t := range r.Tables {
 		key := cmp.Or(t.Key, "results")
+		if key == NotInJSON {
+			continue
+		}
 		list, _ := object[key].([]map[string]any)
 		for _, row := range t.Rows {
 			entry := map[string]any{"table": t.Title}
