@@ -27,12 +27,13 @@ const (
 // A Buffer is a pinned page. It must not be used after its Release.
 type Buffer struct {
 	pool      *Pool
-	bytes     []byte
 	state     atomic.Uint32
 	err       error // set before the state becomes failed
 	verifying sync.Mutex
 
 	// Changed under pool.mu.
+	bytes []byte // nil until it is first read into
+	page  int    // of the arena, if bytes is not nil
 	file  *File
 	block Block
 	pins  int
@@ -47,8 +48,8 @@ func (b *Buffer) setState(s state) { b.state.Store(uint32(s)) }
 // Block returns the page's number.
 func (b *Buffer) Block() Block { return b.block }
 
-// Bytes returns the page. It is shared and must not be changed. After [File.Pin]
-// it means nothing until Wait has succeeded.
+// Bytes returns the page. It is shared and must not be changed. After [File.Pin],
+// call it only once Wait has succeeded.
 func (b *Buffer) Bytes() []byte { return b.bytes }
 
 // Retain adds a pin, which needs a Release of its own, and returns b.

@@ -115,8 +115,9 @@ func (f *File) Pin(block Block, ahead bool) (b *Buffer, hit bool, err error) {
 		b = nil
 	default:
 		b.pins++
-		p.stats.Hits++
-		hit = b.getState() != empty
+		if hit = b.getState() != empty; hit {
+			p.stats.Hits++
+		}
 	}
 	switch {
 	case b != nil:
@@ -136,8 +137,7 @@ func (f *File) Close() (err error) {
 	f.closed = true
 	for i := range p.buffers {
 		if b := &p.buffers[i]; b.file == f && b.pins == 0 {
-			p.unlink(b)
-			p.idle.discard(b)
+			p.drop(b)
 		}
 	}
 	p.mu.Unlock()

@@ -49,12 +49,14 @@ type Pool struct {
 	engine   *aio.Engine
 	arena    *aio.Arena
 	pageSize int
+	slack    int // buffers kept free, so that a read finds adjacent memory
 	buffers  []Buffer
 	reads    sync.Pool // of *Read, for single pages
 
 	mu      sync.Mutex
 	buckets []*Buffer // a chained hash table of the buffers that belong to a block
 	idle    replacer
+	memory  memory
 	files   uint64 // opened so far
 	closed  bool
 	stats   Stats
@@ -77,9 +79,9 @@ func New(e *aio.Engine, c Config) (*Pool, error) {
 	p := &Pool{engine: e, arena: arena, pageSize: pageSize, buffers: make([]Buffer, n), buckets: make([]*Buffer, 1<<bits.Len(uint(n)))}
 	p.reads.New = func() any { return new(Read) }
 	for i := range p.buffers {
-		b := &p.buffers[i]
-		b.pool, b.bytes = p, arena.Bytes()[i*pageSize:][:pageSize:pageSize]
+		p.buffers[i].pool = p
 	}
+	p.memory, p.slack = newMemory(arena.Bytes(), pageSize), min(4*e.CombineLimit()/pageSize, n/16)
 	p.idle.init(p.buffers)
 	return p, nil
 }
@@ -137,11 +139,11 @@ func (p *Pool) assign(f *File, block Block, ahead bool) *Buffer {
 	if p.idle.len() == 0 || ahead && p.scarce() {
 		return nil
 	}
-	b := p.idle.evict()
-	if b.file != nil {
+	for victim := p.idle.victim(p.slack); victim != nil; victim = p.idle.victim(p.slack) {
 		p.stats.Evictions++
-		p.unlink(b)
+		p.drop(victim)
 	}
+	b := p.idle.takeFree()
 	bucket := p.bucket(f, block)
 	b.file, b.block, b.pins, b.chain, *bucket = f, block, 1, *bucket, b
 	return b
@@ -149,8 +151,8 @@ func (p *Pool) assign(f *File, block Block, ahead bool) *Buffer {
 
 func (p *Pool) scarce() bool { return p.idle.len() <= (len(p.buffers)+3)/4 }
 
-// unlink parts a buffer from its block.
-func (p *Pool) unlink(b *Buffer) {
+// drop parts an unpinned buffer from its block and frees it.
+func (p *Pool) drop(b *Buffer) {
 	link := p.bucket(b.file, b.block)
 	for *link != b {
 		link = &(*link).chain
@@ -158,6 +160,8 @@ func (p *Pool) unlink(b *Buffer) {
 	*link = b.chain
 	b.file, b.chain, b.err = nil, nil, nil
 	b.setState(empty)
+	p.memory.takeBack(b)
+	p.idle.discard(b)
 }
 
 func (p *Pool) unpin(b *Buffer) {
@@ -171,6 +175,5 @@ func (p *Pool) unpin(b *Buffer) {
 		p.idle.keep(b)
 		return
 	}
-	p.unlink(b)
-	p.idle.discard(b)
+	p.drop(b)
 }

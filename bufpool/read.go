@@ -105,6 +105,7 @@ func (r *Read) claim(blocks []Block) (covered int, err error) {
 	}
 	r.buffers = r.buffers[:wanted]
 	for _, b := range r.buffers {
+		p.memory.give(b)
 		b.read = r
 		b.setState(reading)
 	}

@@ -69,17 +69,22 @@ func (r *replacer) discard(b *Buffer) {
 	r.free.pushBack(b)
 }
 
-// evict gives up the least valuable buffer. There must be one.
-func (r *replacer) evict() *Buffer {
-	from := &r.free
-	if from.len == 0 {
-		from = &r.probation
+// victim returns the least valuable page if one should go: always when no buffer
+// is free, and from probation while no more than slack are.
+func (r *replacer) victim(slack int) *Buffer {
+	switch {
+	case r.free.len <= slack && r.probation.len > 0:
+		return r.probation.front
+	case r.free.len == 0:
+		return r.protected.front
 	}
-	if from.len == 0 {
-		from = &r.protected
-	}
-	b := from.front
-	from.remove(b)
+	return nil
+}
+
+// takeFree gives up a buffer that holds nothing. There must be one.
+func (r *replacer) takeFree() *Buffer {
+	b := r.free.front
+	r.free.remove(b)
 	b.usage = usage{}
 	return b
 }
