@@ -85,7 +85,7 @@ const (
 
 	// Synchronous, as Config.Concurrency, completes each operation within Submit.
 	Synchronous        = -1
-	DefaultConcurrency = 32   // for Config.Concurrency
+	DefaultConcurrency = 64   // for Config.Concurrency
 	MaxConcurrency     = 1000 // the largest Config.Concurrency
 
 	MaxWorkers   = 1024    // the largest Config.Workers
