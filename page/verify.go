@@ -57,3 +57,17 @@ func (p *Page) Verify(n Number, checksums bool) error {
 	}
 	return nil
 }
+
+// VerifyLayout checks what Verify, like the server, does not: that a page in use
+// states this size and layout version, and that its free space starts after the
+// header. It matters most where there are no checksums.
+func (p *Page) VerifyLayout() error {
+	switch version := le.Uint16(p[18:]); {
+	case p.IsNew():
+	case version != Size|layoutVersion:
+		return fmt.Errorf("%w: size and layout version %#04x in place of %#04x", ErrHeader, version, Size|layoutVersion)
+	case p.Lower() < HeaderSize:
+		return fmt.Errorf("%w: free space starts at byte %d, inside the header", ErrHeader, p.Lower())
+	}
+	return nil
+}

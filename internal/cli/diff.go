@@ -64,7 +64,7 @@ func (a *app) reportDiff(r diff.Result) error {
 	for _, link := range r.Shared {
 		a.warnf("both directories link %s to the same place, so it was compared with itself", link)
 	}
-	err := a.result(r, func(w io.Writer) {
+	return a.verdict(r, func(w io.Writer) {
 		printSkipped(w, r.Skipped)
 		for _, d := range r.Differences {
 			fmt.Fprintln(w, d)
@@ -74,11 +74,7 @@ func (a *app) reportDiff(r diff.Result) error {
 			verdict = units.Count(n, "difference")
 		}
 		fmt.Fprintf(w, "Compared %s (%s): %s.\n", units.Count(r.Files, "file"), units.Size(r.Bytes), verdict)
-	})
-	if err == nil && len(r.Differences) > 0 {
-		return errFound
-	}
-	return err
+	}, len(r.Differences))
 }
 
 func printSkipped(w io.Writer, paths []string) {

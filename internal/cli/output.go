@@ -25,6 +25,14 @@ func (a *app) result(value any, text func(w io.Writer)) error {
 	return w.Flush()
 }
 
+// verdict is result for a check, which ends with status 1 if it found anything.
+func (a *app) verdict(value any, text func(w io.Writer), found int) error {
+	if err := a.result(value, text); err != nil || found == 0 {
+		return err
+	}
+	return errFound
+}
+
 // notef tells the user something on standard error, unless --quiet is set. Like
 // warnf, it may be called from any goroutine, and while a bar is showing.
 func (a *app) notef(format string, args ...any) {

@@ -3,6 +3,7 @@ package diff
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -35,8 +36,8 @@ func (v *view) allowForOpening(ctx context.Context, engine *aio.Engine) error {
 		v.resetUnlogged()
 		// With WAL to replay, pg_control does not know the next ids, and what
 		// lies after its stale ones is real.
-		if settled, err := v.settled(ctx, engine); err != nil || !settled {
-			return err
+		if !v.settled(ctx, engine) {
+			return ctx.Err()
 		}
 		if err := v.trim(); err != nil {
 			return err
@@ -46,11 +47,22 @@ func (v *view) allowForOpening(ctx context.Context, engine *aio.Engine) error {
 	return v.forgetNextMultixact()
 }
 
-// settled reports whether the WAL ends with a shutdown checkpoint that
-// pg_control points to.
-func (v *view) settled(ctx context.Context, engine *aio.Engine) (bool, error) {
-	c := v.dir.Control
-	return c.Copy.Redo == c.Checkpoint && !v.dir.Has(backup.LabelFile), nil
+// settled reports whether replay would find no record after a shutdown
+// checkpoint. WAL that cannot be read counts as unsettled, which allows for less.
+func (v *view) settled(ctx context.Context, engine *aio.Engine) bool {
+	if c := v.dir.Control; c.Copy.Redo != c.Checkpoint || v.dir.Has(backup.LabelFile) {
+		return false
+	}
+	log, err := v.dir.ReadWAL(engine, nil)
+	if err != nil {
+		return false
+	}
+	defer log.Close()
+	if _, err := log.Next(ctx); err != nil {
+		return false
+	}
+	_, err = log.Next(ctx)
+	return err == io.EOF
 }
 
 func (v *view) resetUnlogged() {

@@ -137,7 +137,8 @@ func (w *walker) database(tablespace, oid wal.OID) error {
 	first, unlogged := len(w.Files), map[wal.OID]bool{}
 	for _, entry := range entries {
 		number, fork, segment, ok := ParseFileName(entry.Name())
-		if !ok {
+		// No fork has 2^32 blocks: 16384.20250301 is somebody's dated copy.
+		if !ok || uint64(segment)*uint64(w.dir.Control.SegmentBlocks) >= 1<<32 {
 			w.skip(dir, entry.Name())
 			continue
 		}

@@ -1,0 +1,181 @@
+package verify
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"sort"
+
+	"github.com/pgahead/pgahead/internal/redo/fsm"
+	"github.com/pgahead/pgahead/internal/redo/rmgr"
+	"github.com/pgahead/pgahead/internal/redo/storage"
+	"github.com/pgahead/pgahead/internal/redo/vm"
+	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// findPending excuses the suspects, which are sorted, that recovery will not
+// read. The first record to touch a page decides: one that rebuilds or removes
+// it excuses it, and one that needs its content would stop the server.
+func (c *checker) findPending(ctx context.Context, suspects []suspect) error {
+	r := replay{open: map[forkID][]*tracked{}}
+	for i := range suspects {
+		if s := &suspects[i]; s.file.Unlogged && s.file.Fork != wal.InitFork {
+			s.excuse = "the server will empty this unlogged relation"
+		} else {
+			r.open[forkOf(s.file)] = append(r.open[forkOf(s.file)], &tracked{suspect: s})
+			r.undecided++
+		}
+	}
+	if r.undecided == 0 {
+		return nil
+	}
+	if err := c.readWAL(ctx, &r); ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
+		c.result.Warnings = append(c.result.Warnings,
+			fmt.Sprintf("some problems may be only torn pages, since the WAL that would show it cannot be read: %v", err))
+	}
+	return nil
+}
+
+func (c *checker) readWAL(ctx context.Context, r *replay) error {
+	log, err := c.dir.ReadWAL(c.Engine, c.WAL)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	for first := true; r.undecided > 0; first = false {
+		rec, err := log.Next(ctx)
+		if tail := log.Tail(); err == io.EOF && first {
+			return fmt.Errorf("no record at %v in %s: %s", tail.End, tail.File, tail.Reason)
+		} else if err == io.EOF {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := r.record(rec); err != nil {
+			return fmt.Errorf("record at %v: %w", rec.LSN, err)
+		}
+	}
+	return nil
+}
+
+// replay follows the WAL for what it does to the suspects.
+type replay struct {
+	open      map[forkID][]*tracked // each list in order of block
+	undecided int
+	outcome   xact.Outcome
+}
+
+// tracked is a suspect whose fate the replay has yet to show, until decided.
+type tracked struct {
+	*suspect
+	decided bool
+	rebuilt map[page.Number]bool // of a suspect with several blocks
+}
+
+func (r *replay) record(rec *wal.Record) error {
+	for i := range rec.Blocks {
+		r.reference(rec, &rec.Blocks[i])
+	}
+	switch {
+	case xact.Ends(rec):
+		if err := r.outcome.Decode(rec); err != nil {
+			return err
+		}
+		for _, rel := range r.outcome.Dropped {
+			for fork := wal.MainFork; fork <= wal.InitFork; fork++ {
+				r.remove(rec, forkID{rel, fork}, 0)
+			}
+		}
+	case rec.Rmgr == wal.Storage || rec.Rmgr == wal.Database:
+		change, err := storage.Decode(rec)
+		r.change(rec, change)
+		return err
+	}
+	return nil
+}
+
+func (r *replay) reference(rec *wal.Record, blk *wal.Block) {
+	list := r.open[forkID{blk.Relation, blk.Fork}]
+	after := sort.Search(len(list), func(i int) bool { return list[i].first > blk.Number })
+	if after == 0 {
+		return
+	}
+	switch s := list[after-1]; {
+	case s.decided || uint32(blk.Number-s.first) >= s.blocks || s.rebuilt[blk.Number]:
+	case blk.Image.Apply() || blk.WillInit:
+		if s.blocks > 1 {
+			if s.rebuilt == nil {
+				s.rebuilt = map[page.Number]bool{}
+			}
+			if s.rebuilt[blk.Number] = true; len(s.rebuilt) < int(s.blocks) {
+				return
+			}
+		}
+		r.decide(s, fmt.Sprintf("the WAL record at %v will overwrite it", rec.LSN))
+	case blk.Fork == wal.MainFork && s.kind == badPage && (rmgr.Check(rec) != nil || rmgr.Reads(rec, blk)):
+		// Replay passes over a missing page, and zeroes a bad one of a map.
+		r.decide(s, "")
+	}
+}
+
+func (r *replay) change(rec *wal.Record, change storage.Change) {
+	switch c := change.(type) {
+	case storage.Truncate:
+		if c.Heap {
+			r.remove(rec, forkID{c.Relation, wal.MainFork}, c.Blocks)
+		}
+		if c.Visibility {
+			keep, _ := vm.Cut(c.Blocks)
+			r.remove(rec, forkID{c.Relation, wal.VisibilityFork}, keep)
+		}
+		if c.FreeSpace {
+			keep, _ := fsm.Cut(c.Blocks)
+			r.remove(rec, forkID{c.Relation, wal.FreeSpaceFork}, keep)
+		}
+	case storage.CopyDatabase:
+		// The copy takes its source as it is then, bad pages included.
+		for _, list := range r.inDatabase(c.FromDatabase, c.FromTablespace) {
+			for _, s := range list {
+				r.decide(s, "")
+			}
+		}
+		for id := range r.inDatabase(c.Database, c.Tablespace) {
+			r.remove(rec, id, 0)
+		}
+	case storage.DropDatabase:
+		for id := range r.inDatabase(c.Database, c.Tablespaces...) {
+			r.remove(rec, id, 0)
+		}
+	}
+}
+
+func (r *replay) inDatabase(database wal.OID, tablespaces ...wal.OID) map[forkID][]*tracked {
+	found := map[forkID][]*tracked{}
+	for id, list := range r.open {
+		if id.relation.Database == database && slices.Contains(tablespaces, id.relation.Tablespace) {
+			found[id] = list
+		}
+	}
+	return found
+}
+
+// remove excuses what a record cuts off a fork, from a block on.
+func (r *replay) remove(rec *wal.Record, id forkID, from page.Number) {
+	for _, s := range r.open[id] {
+		if s.first >= from {
+			r.decide(s, fmt.Sprintf("the WAL record at %v will remove it", rec.LSN))
+		}
+	}
+}
+
+func (r *replay) decide(s *tracked, excuse string) {
+	if !s.decided {
+		s.decided, s.excuse = true, excuse
+		r.undecided--
+	}
+}

@@ -1,0 +1,250 @@
+// Package verify checks every page of every relation in a PostgreSQL data
+// directory: of a stopped, crashed or running cluster, or of a plain base
+// backup. It writes nothing.
+//
+// It reads the files on all cores and checks each page's header and, if the
+// cluster has them, its checksum; and it checks the lengths of the files. What
+// fails is only a suspect, because two kinds of bad page are normal:
+//
+//	          running server             crash or backup
+//	suspect --read again, and it is--+-- WAL or a reset will --+--> Problems
+//	          good or gone: forgotten    replace it: Pending
+//
+// Memory does not grow with the size of the relations, only with the number of
+// files and of suspects.
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"slices"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/machine"
+	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// ErrRefused matches an error that came before any page was read, such as for a
+// directory that holds no cluster or cannot be listed.
+var ErrRefused = errors.New("cannot verify")
+
+// Options say what to check. Only Dir is required.
+type Options struct {
+	// Dir is the data directory.
+	Dir string
+	// Engine does the I/O. If it is nil, Run starts one with the default settings.
+	Engine *aio.Engine
+	// Jobs is the number of CPUs to use; 0 is all.
+	Jobs int
+	// Memory bounds the read buffers, in bytes; 0 is a quarter of what there is.
+	// The engine's concurrency times its combine limit is all that they need.
+	Memory int64
+	// WAL supplies the log that tells torn pages from damage; nil is Dir's pg_wal.
+	WAL wal.Source
+	// Progress, if set, gets the bytes read so far and in all, from any goroutine.
+	Progress func(done, total int64)
+}
+
+// State is the condition in which a directory was found.
+type State string
+
+// The states of a directory.
+const (
+	Stopped State = "stopped" // shut down cleanly
+	Unclean State = "unclean" // crashed, a stopped standby, or recovered and not yet opened
+	Running State = "running"
+	Backup  State = "backup" // it has a backup_label
+)
+
+// Problem is one bad page, or one file of the wrong length.
+type Problem struct {
+	// File is relative to the data directory.
+	File string `json:"file"`
+	// Block counts from the start of File, as pg_checksums does. For a file of
+	// the wrong length it is the first block that is missing or too many.
+	Block uint32 `json:"block"`
+	// ForkBlock counts across the fork's files, as the server and a ctid do.
+	ForkBlock page.Number `json:"fork_block"`
+	Reason    string      `json:"reason"`
+}
+
+// String spells p on one line.
+func (p Problem) String() string {
+	if uint32(p.ForkBlock) != p.Block {
+		return fmt.Sprintf("%s, block %d (%d of the fork): %s", p.File, p.Block, p.ForkBlock, p.Reason)
+	}
+	return fmt.Sprintf("%s, block %d: %s", p.File, p.Block, p.Reason)
+}
+
+// Result is what a run found. Its lists are in order of file and block.
+type Result struct {
+	State      State `json:"state"`
+	Checksums  bool  `json:"checksums"` // the cluster has them
+	Files      int   `json:"files"`
+	Pages      int64 `json:"pages"`       // all that were read, empty ones included
+	EmptyPages int64 `json:"empty_pages"` // all zeros, which is valid
+	// Problems are damage.
+	Problems []Problem `json:"problems"`
+	// Pending are bad now, but recovery will overwrite or remove them unread.
+	Pending []Problem `json:"pending"`
+	// Skipped names the stray and temporary files among the relations.
+	Skipped []string `json:"skipped"`
+	// Warnings say why some problems could not be told from torn pages.
+	Warnings []string `json:"warnings"`
+}
+
+// Run checks a directory. It goes on after damage, which is no error.
+func Run(ctx context.Context, o Options) (Result, error) {
+	c, err := open(o)
+	if err != nil {
+		return Result{}, fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	if c.Engine == nil {
+		if c.Engine, err = aio.New(aio.Config{}); err != nil {
+			return Result{}, err
+		}
+		defer c.Engine.Close()
+	}
+	suspects, err := c.scan(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	for fork := range forks(c.files) {
+		suspects = append(suspects, c.checkLengths(fork)...)
+	}
+	if suspects, err = c.judge(ctx, suspects); err != nil {
+		return Result{}, err
+	}
+	c.report(suspects)
+	return c.result, nil
+}
+
+// checker is one run.
+type checker struct {
+	Options
+	dir    *datadir.Dir
+	files  []datadir.File
+	result Result
+}
+
+func open(o Options) (*checker, error) {
+	if o.Jobs < 0 || o.Memory < 0 {
+		return nil, errors.New("jobs and memory must not be negative")
+	}
+	o.Jobs = cmp.Or(o.Jobs, runtime.GOMAXPROCS(0))
+	o.Memory = cmp.Or(o.Memory, machine.DefaultMemory())
+	dir, err := datadir.Open(o.Dir)
+	if err != nil {
+		return nil, err
+	}
+	state, err := stateOf(dir)
+	if err != nil {
+		return nil, err
+	}
+	listing, err := dir.Walk()
+	if err != nil {
+		return nil, err
+	}
+	if state == Backup {
+		if err := checkBackup(dir, listing); err != nil {
+			return nil, err
+		}
+	}
+	return &checker{o, dir, listing.Files, Result{
+		State: state, Checksums: dir.Control.Checksums, Files: len(listing.Files),
+		Problems: []Problem{}, Pending: []Problem{}, Skipped: append([]string{}, listing.Skipped...), Warnings: []string{},
+	}}, nil
+}
+
+func stateOf(dir *datadir.Dir) (State, error) {
+	switch err := dir.CheckStopped(); {
+	case errors.Is(err, datadir.ErrRunning):
+		return Running, nil
+	case err != nil:
+		return "", err
+	case dir.Has(backup.LabelFile):
+		return Backup, nil
+	case dir.Control.State == control.ShutDown:
+		return Stopped, nil
+	}
+	return Unclean, nil
+}
+
+// checkBackup refuses a backup that has pages where the walk does not find them,
+// since it would pass without their being read.
+func checkBackup(dir *datadir.Dir, listing *datadir.Listing) error {
+	label, err := dir.Label()
+	if err != nil {
+		return err
+	} else if label != nil && label.Incremental {
+		return fmt.Errorf("%s is an incremental backup; make a full one of it with pg_combinebackup first", dir.Path)
+	}
+	data, err := os.ReadFile(dir.Join(backup.MapFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	spaces, err := backup.ParseTablespaceMap(data)
+	for _, space := range spaces {
+		if !slices.Contains(listing.Tablespaces, space.OID) {
+			return fmt.Errorf("%s names a tablespace that has no link yet; link %s to the backup's copy of %q",
+				backup.MapFile, dir.Join(datadir.TablespaceLink(space.OID)), space.Path)
+		}
+	}
+	return err
+}
+
+// judge drops the suspects that were only caught in mid-write, and excuses those
+// that recovery will replace.
+func (c *checker) judge(ctx context.Context, suspects []suspect) (_ []suspect, err error) {
+	if len(suspects) == 0 {
+		return nil, nil
+	}
+	if errors.Is(c.dir.CheckStopped(), datadir.ErrRunning) { // it may have started meanwhile
+		c.result.State = Running
+	}
+	slices.SortFunc(suspects, compareSuspects)
+	switch file := c.dir.Control; c.result.State {
+	case Stopped:
+		return suspects, nil
+	case Running:
+		// A server that has finished recovery will not replay its WAL, so the
+		// images in it excuse nothing.
+		suspects, err = c.reread(ctx, suspects)
+		if err != nil || file.State != control.InCrashRecovery && file.BackupStart == 0 {
+			return suspects, err
+		}
+	}
+	return suspects, c.findPending(ctx, suspects)
+}
+
+func (c *checker) report(suspects []suspect) {
+	for _, s := range suspects {
+		segment := uint32(s.first) / c.dir.Control.SegmentBlocks
+		p := Problem{
+			File:      c.dir.ForkPath(s.file.Relation, s.file.Fork, segment),
+			Block:     uint32(s.first) % c.dir.Control.SegmentBlocks,
+			ForkBlock: s.first,
+			Reason:    s.reason,
+		}
+		if s.kind == excess {
+			p.File, p.Block = s.file.Path, c.dir.Control.SegmentBlocks
+		}
+		if s.excuse == "" {
+			c.result.Problems = append(c.result.Problems, p)
+		} else {
+			p.Reason += "; " + s.excuse
+			c.result.Pending = append(c.result.Pending, p)
+		}
+	}
+}
