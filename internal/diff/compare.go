@@ -166,10 +166,10 @@ func freeSpaceFault(data []byte, n page.Number, checksums bool) error {
 	return nil
 }
 
-// holds reports whether an item, which may be nil, has data at an offset.
+// holds reports whether an item, which may be nil, has the same block, whole or cut short.
 func (w *worker) holds(ctx context.Context, it *item, offset int64, data []byte) (bool, error) {
 	end := offset + int64(len(data))
-	if it == nil || it.size < end {
+	if it == nil || it.size < end || len(data) < page.Size && it.size != end {
 		return false, nil
 	}
 	c, err := w.open(it, 1)
