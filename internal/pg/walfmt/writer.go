@@ -101,3 +101,9 @@ func (w *Writer) Pad(n int) {
 
 // Bytes returns what has been written, and its position.
 func (w *Writer) Bytes() (page.LSN, []byte) { return w.start, w.buf }
+
+// Seal writes zeros up to the end of the page on which the next record would
+// start, so that no old bytes read as one.
+func (w *Writer) Seal() {
+	w.buf = append(w.buf, make([]byte, PageSize-len(w.buf)%PageSize)...)
+}

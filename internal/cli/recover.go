@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/recovery"
+)
+
+func init() { register(recoverCommand) }
+
+func recoverCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "recover -D DIR",
+		Short: "Replay the WAL of a crashed cluster, a restored backup or a stopped standby",
+		Long: `Replay the WAL of a stopped data directory, to the same bytes as PostgreSQL.
+
+After a crash, all of the WAL is replayed and the server then has nothing to redo.
+
+With backup_label, recovery.signal or standby.signal, WAL is replayed up to the
+target and the server goes on from the last checkpoint before it. With --promote,
+recovery ends here instead. restore_command and the recovery targets come from the
+directory's configuration. Flags override them, and are written to
+postgresql.auto.conf so that they hold for the server too.
+
+Wherever a run stops, PostgreSQL can still recover the directory.`,
+		Example: `  pgahead recover -D /var/lib/postgresql/18/main
+  pgahead recover -D restored --archive /backups/wal --target-time '2026-03-01 12:00+00' --dry-run
+  pgahead recover -D restored --archive /backups/wal --target-name before_upgrade --promote`,
+		Args: cobra.NoArgs,
+	}
+	var opt recovery.Options
+	where := addDirFlags(cmd)
+	addRecoveryFlags(cmd, &opt)
+	flags := addIOFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, configFile, err := where.open()
+		if err != nil {
+			return err
+		}
+		opt.DataDir, opt.ConfigFile = dir.Path, configFile
+		opt.IO, opt.Memory, opt.Jobs = flags.config, flags.memory, flags.jobs
+		opt.Warn = func(message string) { a.warnf("%s", message) }
+		debug.SetGCPercent(25) // the heap is part of --memory, and holds few pointers
+
+		started, bar := time.Now(), a.progress("replaying", bytesUnit)
+		opt.Progress = func(p recovery.Progress) {
+			bar.set(int64(p.LSN-p.StartLSN), int64(max(p.EndLSN, p.StartLSN)-p.StartLSN))
+		}
+		result, err := recovery.Run(cmd.Context(), opt)
+		bar.finish()
+		if errors.Is(err, recovery.ErrRefused) {
+			return refused(fmt.Errorf("%w\nNothing was changed.", err))
+		} else if err != nil {
+			return err
+		}
+		return a.reportRecovery(dir, result, time.Since(started))
+	}
+	return cmd
+}
+
+func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
+	flags := cmd.Flags()
+	flags.BoolVar(&opt.DryRun, "dry-run", false, "print the plan and change nothing")
+	flags.StringVar(&opt.Archive, "archive", "", "read WAL in place from this `DIR`: plain, gzip, lz4 or zstd")
+	flags.StringVar(&opt.RestoreCommand, "restore-command", "", "fetch WAL with this `CMD`, several segments ahead")
+	flags.BoolVar(&opt.Promote, "promote", false, "end recovery at the target or the end of WAL")
+	flags.BoolVar(&opt.Follow, "follow", false, "keep replaying as WAL arrives, until a signal")
+	target := func(kind recovery.TargetKind) func(string) error {
+		return func(text string) error {
+			if text == "" {
+				return errors.New("it must not be empty")
+			}
+			opt.Target.Kind, opt.Target.Value = kind, text
+			return nil
+		}
+	}
+	flags.Func("target-time", "stop at this `TIME`, in the configuration's time zone unless it has one", target(recovery.TargetTime))
+	flags.Func("target-xid", "stop at the end of this transaction `XID`", target(recovery.TargetXID))
+	flags.Func("target-lsn", "stop at this `LSN`", target(recovery.TargetLSN))
+	flags.Func("target-name", "stop at the restore point with this `NAME`", target(recovery.TargetName))
+	immediate := flags.Bool("target-immediate", false, "stop as soon as the data is consistent")
+	inclusive := flags.Bool("target-inclusive", true, "stop after the target; with =false, before it")
+	flags.StringVar(&opt.Timeline, "target-timeline", "", "follow this `TLI`: latest, current or a number")
+	flags.Func("tablespace-mapping", "put the tablespace at OLD in NEW, given as `OLD=NEW`; may be repeated", func(text string) error {
+		from, to, err := backup.ParseMapping(text)
+		if opt.TablespaceMapping == nil {
+			opt.TablespaceMapping = map[string]string{}
+		}
+		opt.TablespaceMapping[from] = to
+		return err
+	})
+	flags.Func("accept-end", "take the break in the WAL at this `LSN` for its end, and give up what follows", func(text string) error {
+		return opt.AcceptEnd.UnmarshalText([]byte(text))
+	})
+	cmd.MarkFlagsMutuallyExclusive("archive", "restore-command")
+	cmd.MarkFlagsMutuallyExclusive("target-time", "target-xid", "target-lsn", "target-name", "target-immediate")
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if *immediate {
+			opt.Target = recovery.Target{Kind: recovery.TargetImmediate, Value: "immediate"}
+		}
+		if flags.Changed("target-inclusive") {
+			opt.Target.Inclusive = inclusive
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package window
+
+import (
+	"math/bits"
+
+	"github.com/pgahead/pgahead/page"
+)
+
+// entryCost is what a page costs in the table, its fork's list and the free
+// space list, with room for each to have just been doubled.
+const entryCost = 192
+
+type entryFlags uint8
+
+const (
+	dirty           entryFlags = 1 << iota
+	tracksFreeSpace            // a heap page whose free space goes to the map
+	beingWritten               // a lane owns the frame
+	writtenBehind              // it has been written early once, and will not be again
+	imaged                     // the WAL would repair it if its write were torn
+)
+
+// entry is a page that the window knows. It has a frame, a chain or neither.
+type entry struct {
+	fork  uint32
+	block page.Number
+	frame frame
+	batch uint32 // the last that changes the frame
+	chain chain
+	flags entryFlags
+}
+
+// table finds entries by fork and block, with open addressing. Entries are
+// never removed singly; a flush clears them all.
+type table struct {
+	entries []entry
+	slots   []int32 // 1 + an index into entries
+	shift   uint
+	limit   int
+}
+
+func (t *table) fits(more int) bool { return len(t.entries)+more <= t.limit }
+
+// home keeps four neighbouring blocks on one cache line.
+func (t *table) home(fork uint32, block page.Number) int {
+	const golden = 0x9E3779B97F4A7C15
+	return int((uint64(fork)<<32|uint64(block>>2))*golden>>t.shift) ^ int(block&3)
+}
+
+// find returns the index of a page's entry, which it adds if need be. That may
+// move the entries.
+func (t *table) find(f *fork, block page.Number) int32 {
+	if 2*len(t.entries) >= len(t.slots) {
+		t.grow()
+	}
+	for i := t.home(f.id, block); ; i = (i + 1) & (len(t.slots) - 1) {
+		id := t.slots[i] - 1
+		if id < 0 {
+			id = int32(len(t.entries))
+			t.entries = append(t.entries, entry{fork: f.id, block: block, frame: noFrame})
+			t.slots[i], f.entries = id+1, append(f.entries, id)
+			return id
+		}
+		if e := &t.entries[id]; e.block == block && e.fork == f.id {
+			return id
+		}
+	}
+}
+
+func (t *table) grow() {
+	t.slots = make([]int32, max(1024, 2*len(t.slots)))
+	t.shift = uint(64 - bits.TrailingZeros(uint(len(t.slots))))
+	for id := range t.entries {
+		i := t.home(t.entries[id].fork, t.entries[id].block)
+		for t.slots[i] != 0 {
+			i = (i + 1) & (len(t.slots) - 1)
+		}
+		t.slots[i] = int32(id) + 1
+	}
+}
+
+func (t *table) reset() {
+	t.entries = t.entries[:0]
+	clear(t.slots)
+}

@@ -1,0 +1,145 @@
+package window
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/pgahead/pgahead/internal/redo/heap"
+	"github.com/pgahead/pgahead/internal/redo/rmgr"
+	"github.com/pgahead/pgahead/internal/redo/vm"
+	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// Visibility maps are small and their changes cheap, and records change them
+// without naming their pages. So the caller's goroutine reads those pages when
+// they are first needed and changes them itself, in WAL order.
+
+// setsVisible reports whether rec is Heap2's VISIBLE, the one record that
+// extends a map to reach its page.
+func setsVisible(rec *wal.Record) bool { return rec.Rmgr == wal.Heap2 && rec.Info&0x70 == 0x40 }
+
+// mapEntry returns the entry of a page of a visibility map, with a frame. As in
+// the server, a damaged page reads as zeros, which is always safe.
+func (w *Window) mapEntry(ctx context.Context, f *fork, block page.Number, read bool) (*entry, error) {
+	e := &w.table.entries[w.table.find(f, block)]
+	if e.frame != noFrame {
+		return e, nil
+	}
+	e.frame = w.arena.takeFrame()
+	if !read {
+		return e, nil
+	}
+	return e, w.readMapPage(ctx, f, block, w.arena.page(e.frame))
+}
+
+func (w *Window) readMapPage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
+	err := w.readPage(ctx, f, block, p)
+	if err == nil && p.Verify(block, w.cfg.Dir.Control.Checksums) != nil {
+		clear(p[:])
+	}
+	return err
+}
+
+func (w *Window) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *wal.Block, whole bool) error {
+	e, err := w.mapEntry(ctx, f, blk.Number, !whole)
+	if err != nil {
+		return err
+	}
+	changed, err := apply(&w.env, rec, blk, w.arena.page(e.frame))
+	if errors.Is(err, rmgr.ErrNewPage) {
+		f.miss(blk.Number, rec.LSN)
+		return nil
+	}
+	if changed {
+		e.flags |= dirty
+	}
+	if whole {
+		e.flags |= imaged
+	}
+	return err
+}
+
+// clearVisibility clears the bits that rec clears without naming their page.
+func (w *Window) clearVisibility(ctx context.Context, rec *wal.Record) (err error) {
+	if w.clears, err = heap.AppendClears(w.clears[:0], rec); err != nil {
+		return fmt.Errorf("the record at %s: %w", rec.LSN, err)
+	}
+	for _, c := range w.clears {
+		f, err := w.fork(c.Relation, wal.VisibilityFork)
+		if err != nil {
+			return err
+		}
+		block := vm.PageOf(c.Block)
+		if err := w.growMap(ctx, f, block); err != nil {
+			return err
+		}
+		e, err := w.mapEntry(ctx, f, block, true)
+		if err != nil {
+			return err
+		}
+		if c.Apply(w.arena.page(e.frame)) {
+			e.flags |= dirty
+		}
+	}
+	return nil
+}
+
+// growMap extends a map to hold block. PostgreSQL 15 initialises the new
+// pages, and later versions leave them zero.
+func (w *Window) growMap(ctx context.Context, f *fork, block page.Number) error {
+	if block < f.size {
+		return nil
+	}
+	from := f.size
+	if err := f.grow(block); err != nil || w.cfg.Dir.Control.Version > 15 {
+		return err
+	}
+	if err := w.cfg.BeforeWrite(ctx); err != nil {
+		return err
+	}
+	if err := w.materialise(f); err != nil {
+		return err
+	}
+	for p := &w.env.Scratch; from <= block; from++ {
+		p.Init(0)
+		if err := w.writePage(ctx, f, from, p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// maxReplaced is the length in pages of the longest map that is replaced whole.
+// It covers a table of 128 GB.
+const maxReplaced = 512
+
+// replaceUnprotected writes a visibility map as a new file, if a torn write in
+// place would spoil the checksum of a page that the WAL has no image of. before
+// is the length that the file had until this flush.
+func (w *Window) replaceUnprotected(ctx context.Context, f *fork, before page.Number) error {
+	unprotected := false
+	for _, id := range f.entries {
+		e := &w.table.entries[id]
+		unprotected = unprotected || e.flags&(dirty|imaged) == dirty && e.block < before
+	}
+	if !unprotected || !w.cfg.Dir.Control.Checksums || w.tearable || f.size > min(maxReplaced, page.Number(w.cfg.Dir.Control.SegmentBlocks)) {
+		return nil
+	}
+	path := segmentPath(w.cfg.Dir, f.key, 0)
+	content, err := w.cfg.FS.ReadFile(ctx, path)
+	if err != nil {
+		return err
+	}
+	for _, id := range f.entries {
+		if e := &w.table.entries[id]; e.flags&dirty != 0 {
+			p := w.arena.page(e.frame)
+			seal(w.cfg.Dir, e.block, p)
+			copy(content[int(e.block)*page.Size:], p[:])
+			e.flags &^= dirty
+			w.written++
+		}
+	}
+	return w.cfg.FS.WriteFile(ctx, path, content)
+}

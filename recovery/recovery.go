@@ -1,0 +1,189 @@
+// Package recovery replays the WAL of a stopped PostgreSQL data directory: a
+// crashed cluster, a restored base backup or a standby, of version 15 to 18.
+//
+// It makes two promises. The files end up with the same bytes as after the
+// server's own recovery, except for free space maps. And wherever a run stops,
+// the server can be started on the directory as it is, and recovers it.
+//
+// The directory decides what is done, as it does for the server. After a crash,
+// Run replays to the end of WAL and appends a shutdown checkpoint. With
+// backup_label or a signal file it replays to the target and leaves a
+// restartpoint, from which the server goes on; or, with Options.Promote, it ends
+// recovery itself.
+package recovery
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// ErrRefused matches an error of Run that came before anything was changed.
+// After any other, the directory may be partly recovered.
+var ErrRefused = errors.New("refused")
+
+// MinMemory is the least Options.Memory.
+const MinMemory = 8 << 20
+
+// Options describe a run. Only DataDir is needed. The fields from Archive to
+// Timeline override the directory's configuration and need a signal file. They
+// are written to postgresql.auto.conf, so that they hold for the server too.
+type Options struct {
+	// DataDir is the data directory. The process should run as its owner,
+	// since a restore_command runs as the process does.
+	DataDir string
+	// ConfigFile is the server's postgresql.conf, if it lies elsewhere.
+	ConfigFile string
+
+	// Archive is a directory of WAL to read in place.
+	Archive string
+	// RestoreCommand fetches WAL, as the setting of that name does.
+	RestoreCommand string
+	// Target is where to stop.
+	Target Target
+	// Timeline is "latest", "current" or a number.
+	Timeline string
+
+	// Promote ends recovery at the target or the end of WAL.
+	Promote bool
+	// Follow waits for more WAL until the context ends or the target is met.
+	Follow bool
+	// DryRun changes nothing and fills in Result.Plan.
+	DryRun bool
+	// TablespaceMapping leads from tablespaces' old paths to their new ones.
+	// Mapping a path to itself vouches that its files are this cluster's.
+	TablespaceMapping map[string]string
+	// AcceptEnd takes the break in the WAL at this position for its end.
+	AcceptEnd wal.LSN
+	// RestartInterval is the time after which the next checkpoint in the WAL
+	// becomes a restartpoint, so that a new run goes on from there. Zero means
+	// five minutes.
+	RestartInterval time.Duration
+
+	IO aio.Config
+	// Memory bounds the pages and records held, in bytes. Zero means a quarter
+	// of the machine's or the cgroup's.
+	Memory int64
+	// Jobs is the number of CPUs to use. Zero means all.
+	Jobs int
+
+	// Progress and Warn, if set, are called from the goroutine that runs Run.
+	Progress func(Progress)
+	Warn     func(message string)
+}
+
+// TargetKind says how a Target's value is read.
+type TargetKind int
+
+// The kinds of target. Each is the recovery_target setting of the same name.
+const (
+	ConfiguredTarget TargetKind = iota // whatever the configuration says, if anything
+	TargetTime
+	TargetXID
+	TargetLSN
+	TargetName
+	TargetImmediate
+)
+
+// Target is a point at which recovery stops.
+type Target struct {
+	Kind  TargetKind
+	Value string // as the server's setting takes it
+	// Inclusive overrides recovery_target_inclusive, unless it is nil.
+	Inclusive *bool
+}
+
+// Progress is how far a run has got.
+type Progress struct {
+	StartLSN, LSN wal.LSN
+	// EndLSN estimates where the WAL ends. It is 0 if that is unknown.
+	EndLSN     wal.LSN
+	LastCommit time.Time // zero before the first
+	// Waiting is set while Follow has replayed all that there is.
+	Waiting bool
+	// Errors counts the failures that Follow has waited out.
+	Errors int64
+	IO     aio.Stats
+}
+
+// Ending says how a run left the directory.
+type Ending string
+
+// The endings.
+const (
+	// NothingToDo: the server has nothing to replay, and had nothing before.
+	NothingToDo Ending = "nothing_to_do"
+	// Finished: all WAL is replayed, and the cluster stays on its timeline.
+	Finished Ending = "finished"
+	// Promoted: recovery has ended, on a new timeline.
+	Promoted Ending = "promoted"
+	// Restartpoint: the server goes on from a later checkpoint than before.
+	Restartpoint Ending = "restartpoint"
+	// NoCheckpoint: the WAL holds no later checkpoint for the server to go
+	// on from, so it starts where it would have.
+	NoCheckpoint Ending = "no_checkpoint"
+)
+
+// Result is what a run did, or with DryRun would do. Run fills it in as far as
+// it got, also with an error.
+type Result struct {
+	Ending           Ending
+	StartLSN, EndLSN wal.LSN // of the WAL that was read
+	Timeline         wal.Timeline
+	Records          int64
+	PagesWritten     int64
+	// FirstCommit and LastCommit are zero if no transaction committed.
+	FirstCommit, LastCommit time.Time
+	// Target describes the target in force, or is empty.
+	Target        string
+	TargetReached bool
+	// ServerBytes is how much of the WAL that was read the server replays again.
+	ServerBytes int64
+
+	Method aio.Method
+	IO     aio.Stats
+	Plan   *Plan // set by DryRun
+}
+
+// Plan is what a dry run adds to its Result.
+type Plan struct {
+	Timelines wal.History
+	// Paths are the directories outside the data directory that would be written.
+	Paths []string
+	// Pages is the number of distinct pages to write, and SpaceBytes about
+	// how much the files would grow.
+	Pages, SpaceBytes int64
+	// Obstacles are the errors at which a run would stop, such as a gap in
+	// the WAL or a target that cannot be reached.
+	Obstacles []error
+}
+
+// Run recovers a data directory. If the context ends it stops with that error,
+// except under Follow, where that is the normal way to finish.
+func Run(ctx context.Context, opt Options) (Result, error) {
+	j := &job{opt: opt}
+	err := j.open(ctx)
+	if err == nil {
+		err = j.run(ctx)
+	}
+	if j.engine != nil {
+		j.result.Method, j.result.IO = j.engine.Method(), j.engine.Stats()
+	}
+	if _, stopped := errors.AsType[stop](err); err != nil && !j.changed && !stopped && ctx.Err() == nil {
+		err = refusal{err}
+	}
+	return j.result, errors.Join(err, j.close(errors.Is(err, ErrRefused)))
+}
+
+type refusal struct{ error }
+
+func (r refusal) Unwrap() []error { return []error{r.error, ErrRefused} }
+
+// stop is an error met on the way through the WAL. It is no refusal, even if
+// nothing has been written yet.
+type stop struct{ error }
+
+func (s stop) Unwrap() error { return s.error }
