@@ -17,6 +17,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/tablespace"
+	"github.com/pgahead/pgahead/internal/window"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -71,8 +72,8 @@ func (j *job) open(ctx context.Context) error {
 	opt.Jobs = cmp.Or(opt.Jobs, runtime.GOMAXPROCS(0))
 	opt.RestartInterval = cmp.Or(opt.RestartInterval, 5*time.Minute)
 	switch {
-	case opt.Memory < MinMemory:
-		return fmt.Errorf("recovery needs at least %d MB of memory", MinMemory>>20)
+	case opt.Memory < window.MinMemory:
+		return fmt.Errorf("recovery needs at least %d MB of memory", window.MinMemory>>20)
 	case opt.Jobs < 0:
 		return fmt.Errorf("cannot work with %d jobs", opt.Jobs)
 	case opt.Archive != "" && opt.RestoreCommand != "":

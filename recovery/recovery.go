@@ -25,9 +25,6 @@ import (
 // After any other, the directory may be partly recovered.
 var ErrRefused = errors.New("refused")
 
-// MinMemory is the least Options.Memory.
-const MinMemory = 8 << 20
-
 // Options describe a run. Only DataDir is needed. The fields from Archive to
 // Timeline override the directory's configuration and need a signal file. They
 // are written to postgresql.auto.conf, so that they hold for the server too.
@@ -42,6 +39,9 @@ type Options struct {
 	Archive string
 	// RestoreCommand fetches WAL, as the setting of that name does.
 	RestoreCommand string
+	// Fetches bounds how many copies of a restore_command run at once. Zero
+	// means as many as fetch 320 MB, from 2 to 32.
+	Fetches int
 	// Target is where to stop.
 	Target Target
 	// Timeline is "latest", "current" or a number.

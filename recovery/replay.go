@@ -43,7 +43,7 @@ func (j *job) replay(ctx context.Context) (err error) {
 		return err
 	}
 	r.window, err = window.New(window.Config{
-		Engine: j.engine, FS: j.fs, Dir: j.dir, Memory: j.opt.Memory - j.sourceMemory(), Jobs: j.opt.Jobs,
+		Engine: j.engine, FS: j.fs, Dir: j.dir, Memory: max(j.opt.Memory-j.sourceMemory(), window.MinMemory), Jobs: j.opt.Jobs,
 		HintsLogged: j.hintsLogged, BeforeWrite: r.beforeWrite,
 	})
 	if err != nil {

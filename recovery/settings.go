@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
@@ -112,21 +111,13 @@ func (j *job) targetGiven() bool {
 	return j.opt.Target.Kind != ConfiguredTarget || j.opt.Target.Inclusive != nil && j.hasTarget()
 }
 
-func (j *job) readTimeline(file *conf.Settings) error {
+func (j *job) readTimeline(file *conf.Settings) (err error) {
 	const name = "recovery_target_timeline"
-	text := cmp.Or(j.opt.Timeline, file.String(name), "latest")
 	if j.opt.Timeline != "" {
-		j.overrides = append(j.overrides, conf.Setting{Name: name, Value: text})
+		j.overrides = append(j.overrides, conf.Setting{Name: name, Value: j.opt.Timeline})
 	}
-	if j.latest = text == "latest"; j.latest || text == "current" {
-		return nil
-	}
-	n, err := strconv.ParseUint(strings.TrimSpace(text), 0, 32)
-	if err != nil || n == 0 {
-		return fmt.Errorf("the target timeline %q is not latest, current or a number from 1", text)
-	}
-	j.timeline = wal.Timeline(n)
-	return nil
+	j.timeline, j.latest, err = target.Timeline(cmp.Or(j.opt.Timeline, file.String(name)), 0)
+	return err
 }
 
 func (j *job) readSource(file *conf.Settings) (err error) {

@@ -58,7 +58,7 @@ func (j *job) openSources() error {
 	}
 	opts := archive.Options{
 		Follow: j.opt.Follow, Memory: j.sourceMemory(), Jobs: j.opt.Jobs, Warn: j.opt.Warn,
-		RestartFile: j.restartFile,
+		Fetches: j.opt.Fetches, RestartFile: j.restartFile,
 	}
 	if j.opt.DryRun {
 		opts.Spool = os.TempDir()

@@ -55,7 +55,7 @@ Wherever a run stops, PostgreSQL can still recover the directory.`,
 		result, err := recovery.Run(cmd.Context(), opt)
 		bar.finish()
 		if errors.Is(err, recovery.ErrRefused) {
-			return refused(fmt.Errorf("%w\nNothing was changed.", err))
+			return refused(fmt.Errorf("%w\nNothing was changed", err))
 		} else if err != nil {
 			return err
 		}
@@ -69,6 +69,7 @@ func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
 	flags.BoolVar(&opt.DryRun, "dry-run", false, "print the plan and change nothing")
 	flags.StringVar(&opt.Archive, "archive", "", "read WAL in place from this `DIR`: plain, gzip, lz4 or zstd")
 	flags.StringVar(&opt.RestoreCommand, "restore-command", "", "fetch WAL with this `CMD`, several segments ahead")
+	flags.Var(autoValue(&opt.Fetches, 256), "fetches", "copies of the restore command to run at once")
 	flags.BoolVar(&opt.Promote, "promote", false, "end recovery at the target or the end of WAL")
 	flags.BoolVar(&opt.Follow, "follow", false, "keep replaying as WAL arrives, until a signal")
 	target := func(kind recovery.TargetKind) func(string) error {

@@ -17,6 +17,9 @@ import (
 // operations, five pages cost about as much as one more read.
 const readGap = 4
 
+// minLaneBytes is the least memory for the pages that one lane reads.
+const minLaneBytes = 16 * page.Size
+
 // job is some pages of one segment file, in order, to be finished and written.
 type job struct {
 	ctx   context.Context
@@ -66,7 +69,7 @@ type lane struct {
 }
 
 func startLanes(cfg *Config, a *arena, memory int64) (*lanes, error) {
-	count := min(2*cfg.Jobs+4, int(memory/(16*page.Size)))
+	count := min(2*cfg.Jobs+4, int(memory/minLaneBytes))
 	l := &lanes{todo: make(chan *job, count), done: make(chan *job, 2*count)}
 	l.jobPages = min(aio.LargestCombineLimit/page.Size, int(memory)/count/page.Size-1)
 	each := (l.jobPages + 1) * page.Size
@@ -111,7 +114,7 @@ func (l *lane) run(j *job) error {
 		if err := l.finishPages(j); err != nil {
 			return err
 		}
-		if j.singly && (!file.Direct() || j.cache && l.cfg.Engine.Direct() == aio.DirectAuto) {
+		if j.singly && (!file.Direct() || j.cache && l.cfg.Engine.Config().Direct == aio.DirectAuto) {
 			limit = 1
 		}
 		return l.transfer(j, aio.Write, file, limit, 0)
@@ -166,7 +169,7 @@ func (l *lane) transfer(j *job, kind aio.Kind, file *aio.File, limit, gap int) e
 	var err error
 	for rest := l.pending; len(rest) > 0 && err == nil; {
 		n := min(len(rest), l.cfg.Engine.Concurrency())
-		if kind == aio.Write && j.cache && l.cfg.Engine.Direct() != aio.DirectOn {
+		if kind == aio.Write && j.cache && l.cfg.Engine.Config().Direct != aio.DirectOn {
 			// A copy into the page cache gains nothing from a hand-off.
 			_, err = l.cfg.Engine.Do(j.ctx, rest[0])
 			rest = rest[1:]

@@ -32,7 +32,7 @@ import (
 )
 
 // MinMemory is the least that a Window works in.
-const MinMemory = 4 << 20
+const MinMemory = 1 << 20
 
 // Config describes a Window.
 type Config struct {
@@ -72,7 +72,7 @@ func New(cfg Config) (*Window, error) {
 		return nil, fmt.Errorf("replay needs at least %d MB of memory", MinMemory>>20)
 	}
 	w := &Window{cfg: cfg, env: redo.Env{HintsLogged: cfg.HintsLogged}}
-	tableBytes, laneBytes := cfg.Memory/8, cfg.Memory/16
+	tableBytes, laneBytes := cfg.Memory/8, max(cfg.Memory/16, minLaneBytes)
 	w.table.limit = int(min(tableBytes/entryCost, 1<<30))
 	var err error
 	if w.arena, err = newArena(int(cfg.Memory - tableBytes - laneBytes)); err != nil {
