@@ -88,7 +88,9 @@ func Mask(p *page.Page, _ page.Number) {
 	items.MaskHints(p)
 	items.MaskUnused(p)
 	setNSN(p, 0)
-	changeFlags(p, 0, followRight|hasGarbage)
+	// Only redo sets tuplesDeleted for a DELETE record. PostgreSQL's mask
+	// overlooks that, and its own consistency check fails on such a record.
+	changeFlags(p, 0, followRight|hasGarbage|tuplesDeleted)
 	if isLeaf(p) {
 		items.MaskLineStates(p)
 	}

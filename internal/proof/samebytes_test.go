@@ -1,0 +1,122 @@
+package proof
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"testing"
+
+	"github.com/pgahead/pgahead/internal/diff/difftest"
+	"github.com/pgahead/pgahead/internal/pgserver"
+	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/workload"
+)
+
+// TestSameBytes recovers generated workloads with pgahead and with the server.
+// The seeds take turns among the installed versions.
+func TestSameBytes(t *testing.T) {
+	installs, seeds := pgtest.All(t), uint64(1)
+	if !testing.Short() {
+		seeds = uint64(len(installs) + len(pgtest.Majors(t)))
+	}
+	for i := range numberFromEnv(t, "PGAHEAD_SEEDS", seeds) {
+		seed := firstSeed(t) + i
+		pg := installs[seed%uint64(len(installs))]
+		t.Run(fmt.Sprintf("seed %d on %s", seed, pg), func(t *testing.T) {
+			t.Parallel()
+			random := rand.New(rand.NewPCG(seed, 0))
+			crashed, rewound := playAndCrash(t, pg, seed)
+			if rewound != nil {
+				t.Run("from the first checkpoint", func(t *testing.T) { recoverAndCheck(t, rewound, anyFlags(random)...) })
+			}
+			t.Run("from the last checkpoint", func(t *testing.T) { recoverAndCheck(t, crashed, anyFlags(random)...) })
+		})
+	}
+}
+
+func firstSeed(t *testing.T) uint64 { return numberFromEnv(t, "PGAHEAD_SEED", 0) }
+
+func numberFromEnv(t *testing.T, name string, otherwise uint64) uint64 {
+	t.Helper()
+	text := os.Getenv(name)
+	if text == "" {
+		return otherwise
+	}
+	n, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		t.Fatalf("%s must be a number: %v", name, err)
+	}
+	return n
+}
+
+// anyFlags picks options that must make no difference to the result.
+func anyFlags(random *rand.Rand) []string {
+	var flags []string
+	for _, choices := range [][]string{
+		{"--memory=1MB", "--memory=4MB", "--memory=256MB"},
+		{"--jobs=1", "--jobs=3"},
+		{"--io-method=auto", "--io-method=sync", "--io-method=worker"},
+	} {
+		flags = append(flags, choices[random.IntN(len(choices))])
+	}
+	return flags
+}
+
+// playAndCrash runs a workload to its crash. It also returns the directory as
+// it was before the work, with all of the WAL, so that every record is still
+// to be replayed. That one is nil if wal_level=minimal kept data out of WAL.
+func playAndCrash(t *testing.T, pg pgtest.Install, seed uint64, settings ...string) (crashed, rewound *pgtest.Cluster) {
+	w := workload.New(t, pg, seed, append(settings, "wal_keep_size=16GB")...)
+	w.Start()
+	if w.Value("show wal_level") != "minimal" {
+		rewound = w.Copy() // the server is idle
+	}
+	w.Play()
+	w.Interrupt()
+	w.Crash()
+	if rewound != nil {
+		takeWAL(t, rewound, w.Cluster)
+	}
+	return w.Cluster, rewound
+}
+
+// takeWAL replaces c's pg_wal with a copy of another's.
+func takeWAL(t *testing.T, c, from *pgtest.Cluster) {
+	t.Helper()
+	if err := os.RemoveAll(c.Path("pg_wal")); err != nil {
+		t.Fatal(err)
+	}
+	if err := pgserver.CopyTree(t.Context(), from.Path("pg_wal"), c.Path("pg_wal")); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// recoverBothWays recovers a copy of c with pgahead and returns it, after
+// comparing it with what the server makes of another copy.
+func recoverBothWays(t *testing.T, c *pgtest.Cluster, flags ...string) *pgtest.Cluster {
+	t.Helper()
+	ours, theirs := c.CopyFor(t), c.CopyFor(t)
+	if out := pgtest.Pgahead(t, append([]string{"recover", "-D", ours.Dir}, flags...)...); out.Status != 0 {
+		t.Fatalf("recover %v ended with status %d: %s", flags, out.Status, out.Stderr)
+	}
+	// Otherwise the server would make up for anything that was left undone.
+	if state := ours.ControlData(); state["Latest checkpoint location"] == theirs.ControlData()["Latest checkpoint location"] ||
+		state["Latest checkpoint location"] != state["Latest checkpoint's REDO location"] {
+		t.Fatalf("recover %v left WAL for the server to replay: %v", flags, state)
+	}
+	t.Logf("recovered with %v", flags)
+	ours.Open()
+	theirs.Open()
+	difftest.Same(t, ours.Dir, theirs.Dir)
+	return ours
+}
+
+// recoverAndCheck also has the server use the result of an interrupted workload.
+func recoverAndCheck(t *testing.T, c *pgtest.Cluster, flags ...string) {
+	t.Helper()
+	ours := recoverBothWays(t, c, flags...)
+	ours.Start()
+	ours.Exec("commit prepared 'left open'", "rollback prepared 'also left open'")
+	ours.Run("pg_amcheck", "--database=postgres", "--install-missing", "--heapallindexed", "--parent-check")
+}
