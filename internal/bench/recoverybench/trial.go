@@ -116,7 +116,7 @@ func (h heat) recover(ctx context.Context, c contender, cluster *pgserver.Cluste
 	if err != nil {
 		return err
 	}
-	peak := watchMemory(process.Process.Pid)
+	peak := bench.WatchMemory(process.Process.Pid)
 	err = process.wait()
 	if t.ownMemory = peak(); err != nil {
 		return err

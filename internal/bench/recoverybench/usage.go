@@ -1,13 +1,12 @@
 package recoverybench
 
 import (
-	"fmt"
 	"math"
-	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
+
+	"github.com/pgahead/pgahead/internal/bench"
 )
 
 // childrenCPU returns the CPU time of all descendants that have ended.
@@ -23,45 +22,9 @@ func childrenReadCalls() float64 {
 	threads, _ := filepath.Glob("/proc/self/task/*/io")
 	own := 0.0
 	for _, path := range threads {
-		if calls := procValue(path, "syscr:"); !math.IsNaN(calls) {
+		if calls := bench.ProcValue(path, "syscr:"); !math.IsNaN(calls) {
 			own += calls
 		}
 	}
-	return procValue("/proc/self/io", "syscr:") - own
-}
-
-// watchMemory follows a process's peak resident size, in bytes, until peak is
-// called. The figure that wait returns will not do: it is never below the
-// parent's own.
-func watchMemory(pid int) (peak func() float64) {
-	stop, result := make(chan struct{}), make(chan float64)
-	go func() {
-		path, highest := fmt.Sprintf("/proc/%d/status", pid), unknown
-		for tick := time.Tick(10 * time.Millisecond); ; {
-			if kB := procValue(path, "VmHWM:"); !math.IsNaN(kB) {
-				highest = kB * 1024
-			}
-			select {
-			case <-tick:
-			case <-stop:
-				result <- highest
-				return
-			}
-		}
-	}()
-	return func() float64 {
-		close(stop)
-		return <-result
-	}
-}
-
-// procValue returns the number after a label in a file under /proc, or NaN.
-func procValue(path, label string) float64 {
-	text, _ := os.ReadFile(path)
-	_, rest, _ := strings.Cut(string(text), label)
-	var value float64
-	if _, err := fmt.Sscan(rest, &value); err != nil {
-		return unknown
-	}
-	return value
+	return bench.ProcValue("/proc/self/io", "syscr:") - own
 }
