@@ -35,7 +35,6 @@ const (
 	heapOnly        = 0x8000
 )
 
-func (t Heap) xmin() page.XID    { return page.XID(le.Uint32(t)) }
 func (t Heap) xmax() page.XID    { return page.XID(le.Uint32(t[4:])) }
 func (t Heap) mover() page.XID   { return page.XID(le.Uint32(t[8:])) }
 func (t Heap) infomask2() uint16 { return le.Uint16(t[18:]) }
@@ -45,12 +44,20 @@ func (t Heap) infomask() uint16  { return le.Uint16(t[20:]) }
 // through an older version on the same page.
 func (t Heap) HeapOnly() bool { return t.infomask2()&heapOnly != 0 }
 
-// Successor returns the slot of the heap-only version that replaced t, or 0.
-func (t Heap) Successor() page.Slot {
+// Inserter is the transaction that made t: its xmin.
+func (t Heap) Inserter() page.XID { return page.XID(le.Uint32(t)) }
+
+// Successor returns the slot of the heap-only version that replaced t, or 0,
+// and the transaction that made it. If that aborted, the slot may by now hold
+// a tuple with another inserter, which has nothing to do with t.
+func (t Heap) Successor(o Outcomes) (slot page.Slot, by page.XID, err error) {
 	if t.infomask2()&hotUpdated == 0 || t.infomask()&xmaxInvalid != 0 || t.KnownAborted() {
-		return 0
+		return 0, 0, nil
 	}
-	return DecodeID(t[12:]).Slot
+	if by = t.xmax(); t.infomask()&xmaxIsMulti != 0 {
+		by, err = o.Updater(uint32(by))
+	}
+	return DecodeID(t[12:]).Slot, by, err
 }
 
 // Split stores one value for each of the table's columns in values, dropped
@@ -107,7 +114,7 @@ type Outcomes interface {
 // undone. That is the only test that a TOAST chunk has to pass.
 func (t Heap) KnownAborted() bool {
 	hint := t.infomask() & (xminCommitted | xminAborted)
-	return hint == xminAborted || hint == 0 && t.xmin() == 0
+	return hint == xminAborted || hint == 0 && t.Inserter() == 0
 }
 
 // Visible reports whether a query would see t while no transaction runs: it
@@ -143,7 +150,7 @@ func (t Heap) inserted(o Outcomes) (bool, error) {
 		moved, err := committed(o, t.mover())
 		return err == nil && moved == (mask&movedOff == 0), err
 	}
-	return committed(o, t.xmin())
+	return committed(o, t.Inserter())
 }
 
 func committed(o Outcomes, xid page.XID) (bool, error) {

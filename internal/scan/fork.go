@@ -1,0 +1,128 @@
+package scan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/pgahead/pgahead/bufpool"
+	"github.com/pgahead/pgahead/internal/pg/catalog"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/readstream"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// fork is one of a relation's forks, open for reading. Its pages are verified
+// as they are read.
+type fork struct {
+	name   string // of the relation, for messages
+	dir    *datadir.Dir
+	files  wal.Relation
+	kind   wal.Fork
+	file   *bufpool.File
+	blocks bufpool.Block
+	// special is where a heap page's special space starts.
+	special int
+}
+
+// lostSegments is how many segments in a row may be missing for a later one
+// still to be noticed.
+const lostSegments = 4
+
+func (c *Cluster) openFork(name string, files wal.Relation, kind wal.Fork) (*fork, error) {
+	f := &fork{name: name, dir: c.dir, files: files, kind: kind, special: page.Size}
+	perSegment, checksums := bufpool.Block(c.dir.Control.SegmentBlocks), c.dir.Control.Checksums
+	// The fork ends in its last segment that is not empty. What is missing
+	// before that, or of a last page, is damage for the reader to meet.
+	for segment, missing := uint32(0), 0; missing <= lostSegments; segment++ {
+		info, err := os.Stat(c.dir.Join(c.dir.ForkPath(files, kind, segment)))
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && segment > 0:
+			missing++
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", name, err)
+		case info.Size() > int64(perSegment)*page.Size:
+			return nil, fmt.Errorf("%s: %s is longer than a segment can be", name, c.dir.ForkPath(files, kind, segment))
+		case info.Size() > 0:
+			f.blocks, missing = bufpool.Block(segment)*perSegment+bufpool.Block((info.Size()+page.Size-1)/page.Size), 0
+		}
+	}
+	var err error
+	f.file, err = c.pool.Open(c.dir.Join(f.path(0)), bufpool.FileOptions{
+		SegmentBlocks: perSegment,
+		Verify: func(block bufpool.Block, p []byte) error {
+			return (*page.Page)(p).Verify(page.Number(block), checksums)
+		},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return f, nil
+}
+
+// openMain opens what a server would take for a relation's main fork. After a
+// crash it would copy an unlogged relation's init fork over that.
+func (c *Cluster) openMain(name string, rel *catalog.Relation) (*fork, error) {
+	kind := wal.MainFork
+	if rel.Unlogged && c.crashed {
+		kind = wal.InitFork
+	}
+	f, err := c.openFork(name, rel.Files, kind)
+	if err == nil && rel.Kind == catalog.Sequence {
+		f.special -= 8
+	}
+	return f, err
+}
+
+// close closes a fork, or does nothing to nil. It was only read, so nothing can be lost.
+func (f *fork) close() {
+	if f != nil {
+		f.file.Close()
+	}
+}
+
+// path is the file that holds a block, relative to the data directory.
+func (f *fork) path(block page.Number) string {
+	return f.dir.ForkPath(f.files, f.kind, uint32(block)/f.dir.Control.SegmentBlocks)
+}
+
+// get reads one page without looking ahead, and counts it as a stream would.
+func (f *fork) get(ctx context.Context, block page.Number, stats *readstream.Stats) (*bufpool.Buffer, error) {
+	if bufpool.Block(block) >= f.blocks {
+		return nil, f.pageDamage(block, bufpool.ErrBeyondEnd)
+	}
+	buffer, hit, err := f.file.Pin(bufpool.Block(block), false)
+	if err != nil {
+		return nil, f.pageDamage(block, err)
+	}
+	stats.Add(readstream.Stats{Blocks: 1, DistanceSum: 1, MaxDistance: 1})
+	if hit {
+		stats.Hits++
+		err = buffer.Wait(ctx)
+	} else {
+		start := time.Now()
+		err = buffer.Wait(ctx)
+		stats.Add(readstream.Stats{Reads: 1, IOs: 1, Waits: 1, IOTime: time.Since(start)})
+	}
+	if err != nil {
+		buffer.Release()
+		return nil, f.pageDamage(block, err)
+	}
+	return buffer, nil
+}
+
+// copyPage is get into the caller's memory, so that no pin is held.
+func (f *fork) copyPage(ctx context.Context, to *page.Page, block page.Number, stats *readstream.Stats) error {
+	buffer, err := f.get(ctx, block, stats)
+	if err == nil {
+		*to = *pageOf(buffer)
+		buffer.Release()
+	}
+	return err
+}
+
+func pageOf(b *bufpool.Buffer) *page.Page { return (*page.Page)(b.Bytes()) }

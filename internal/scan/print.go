@@ -1,0 +1,132 @@
+package scan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/pgahead/pgahead/internal/pg/catalog"
+	"github.com/pgahead/pgahead/internal/pg/toast"
+	"github.com/pgahead/pgahead/internal/pg/tuple"
+	"github.com/pgahead/pgahead/readstream"
+)
+
+// printer is the memory with which a lane turns tuples into text.
+type printer struct {
+	values     [][]byte
+	scratch    []byte
+	toasters   []*toaster // of the parts that needed one last, the latest first
+	toastReads readstream.Stats
+}
+
+// maxToasters bounds the pages that a lane pins while it merges partitions.
+const maxToasters = 2
+
+// printHeap adds a visible tuple of a part's table to the output.
+func (l *lane) printHeap(p *part, id tuple.ID, t tuple.Heap) error {
+	if !l.request.Count {
+		values := l.valuesFor(&p.heapRow)
+		err := t.Split(values, p.heapRow.layout)
+		if err == nil {
+			err = l.print(p, values, p.heapRow.picks)
+		}
+		if err != nil {
+			return p.heap.damage(id, err)
+		}
+	}
+	return l.rowDone()
+}
+
+// printIndex adds a row to the output from its entry in a part's index.
+func (l *lane) printIndex(p *part, id tuple.ID, t tuple.Index) error {
+	if !l.request.Count {
+		values := l.valuesFor(&p.indexRow)
+		err := t.Split(values, p.indexRow.layout)
+		if err == nil {
+			err = l.print(p, values, p.indexRow.picks)
+		}
+		if err != nil {
+			return fmt.Errorf("%w: %s: %s, the entry for tuple %v: %v", ErrIndexDamaged, p.index.name, p.index.path(0), id, err)
+		}
+	}
+	l.fromIndex++
+	return l.rowDone()
+}
+
+func (pr *printer) valuesFor(s *shape) [][]byte {
+	if len(pr.values) < len(s.layout) {
+		pr.values = make([][]byte, len(s.layout))
+	}
+	return pr.values
+}
+
+// print appends a whole line to the output, or nothing.
+func (l *lane) print(p *part, values [][]byte, picks []int) error {
+	text, format := l.text, l.request.Format
+	for i, pick := range picks {
+		if i > 0 {
+			text = append(text, format.Delimiter())
+		}
+		if values[pick] == nil {
+			text = format.AppendNull(text)
+			continue
+		}
+		c, start := &l.columns[i], len(text)
+		data, err := values[pick], error(nil)
+		if c.typ.Storage.Len == tuple.Varlena {
+			data, err = l.unwrap(p, data)
+		}
+		if err == nil {
+			text, err = c.typ.Append(text, data)
+		}
+		if err != nil {
+			return fmt.Errorf("column %s: %w", l.quote(c.name), err)
+		}
+		if c.framed {
+			text = format.Frame(text, start, len(picks) == 1)
+		}
+	}
+	l.text = append(text, '\n')
+	return nil
+}
+
+// unwrap returns the data of a variable-length value, valid until the next call.
+func (l *lane) unwrap(p *part, stored []byte) ([]byte, error) {
+	if data, ok := toast.Plain(stored); ok {
+		return data, nil
+	} else if !toast.IsExternal(stored) {
+		return toast.Inline(stored, &l.scratch)
+	}
+	pointer, err := toast.DecodePointer(stored)
+	var data []byte
+	switch {
+	case err != nil:
+	case p.rel.Toast == nil || p.rel.Toast.OID != catalog.OID(pointer.Table):
+		err = fmt.Errorf("it is said to be in relation %d, which is not this table's TOAST table", pointer.Table)
+	case p.toastLost != nil:
+		err = p.toastLost
+	default:
+		data, err = l.toasterFor(p).fetch(pointer, &l.scratch)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("TOAST value %d: %w", pointer.Value, err)
+	}
+	return data, nil
+}
+
+func (l *lane) toasterFor(p *part) *toaster {
+	if i := slices.IndexFunc(l.toasters, func(t *toaster) bool { return t.part == p }); i >= 0 {
+		return l.toasters[i]
+	}
+	l.closeToasters(maxToasters - 1)
+	l.toasters = slices.Insert(l.toasters, 0, newToaster(l.ctx, p, max(l.pins()/maxToasters, 1)))
+	return l.toasters[0]
+}
+
+// closeToasters closes all toasters but the latest few.
+func (pr *printer) closeToasters(keep int) {
+	for len(pr.toasters) > keep {
+		last := len(pr.toasters) - 1
+		pr.toastReads.Add(pr.toasters[last].close())
+		pr.toasters = pr.toasters[:last]
+	}
+}

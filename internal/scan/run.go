@@ -1,0 +1,179 @@
+package scan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pgahead/pgahead/internal/pg/catalog"
+	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/readstream"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// Result says what a run did.
+type Result struct {
+	Rows         int64
+	FromIndex    int64 // rows for which the table was not read
+	SkippedPages int64
+	SkippedRows  int64 // apart from those on skipped pages
+
+	// What was read, by what it belongs to. Catalog counts from Open on.
+	Table, Index, Toast, VisibilityMap, Catalog readstream.Stats
+
+	Time time.Duration
+}
+
+// maxLanes is as many as one writer keeps up with.
+const maxLanes = 8
+
+// run is the state that a plan's lanes share.
+type run struct {
+	*Plan
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	lanes  int
+	limit  int64 // rows still wanted; with a limit there is one lane
+
+	taking  sync.Mutex // guards tickets and the source of units
+	tickets int64
+
+	mu      sync.Mutex
+	turned  sync.Cond    // turn has moved on, or the run has failed
+	turn    atomic.Int64 // the ticket whose lane may use the fields below
+	out     io.Writer
+	result  Result
+	skipped map[pageName]bool
+	done    int64 // blocks
+	total   int64
+}
+
+type pageName struct {
+	file  string
+	block page.Number
+}
+
+// Run writes the rows to w. If it fails, w has the whole rows before the
+// failure. The error for damage is a *DamageError, or matches ErrIndexDamaged.
+func (p *Plan) Run(ctx context.Context, w io.Writer) (Result, error) {
+	start := time.Now()
+	r := &run{Plan: p, out: w, lanes: p.laneCount(), limit: math.MaxInt64, skipped: map[pageName]bool{}}
+	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	defer r.cancel(nil)
+	r.turned.L = &r.mu
+	if p.request.Limit != nil {
+		r.limit = *p.request.Limit
+	}
+	defer r.closeParts()
+	err := r.openParts()
+	if err == nil {
+		err = r.writeHeader()
+	}
+	if err == nil && r.limit > 0 {
+		err = r.scan()
+	}
+	if changed := p.cluster.checkUnchanged(); changed != nil {
+		err = changed
+	}
+	r.result.Catalog, r.result.Time = p.cluster.catalogReads, time.Since(start)
+	return r.result, err
+}
+
+// laneCount is one more than the CPUs, which stay busy while a lane waits for
+// its pages or its turn.
+func (p *Plan) laneCount() int {
+	o := &p.cluster.options
+	if p.request.Limit != nil || o.Jobs == 1 {
+		return 1
+	}
+	return min(o.Jobs+1, maxLanes, max(int(o.Memory>>22), 1))
+}
+
+// pins is how many pages one of a lane's two streams may hold.
+func (r *run) pins() int { return max(r.cluster.pool.Pages()/4/r.lanes, 1) }
+
+func (r *run) scan() error {
+	if r.request.Index == "" {
+		return r.runLanes(newTableScan(r).newWorker)
+	}
+	s, err := newIndexScan(r)
+	defer s.close()
+	if err != nil {
+		return err
+	}
+	return r.runLanes(s.newWorker)
+}
+
+func (r *run) writeHeader() error {
+	if !r.request.Header || r.request.Count {
+		return nil
+	}
+	var names []string
+	for _, c := range r.columns {
+		names = append(names, c.name)
+	}
+	_, err := r.out.Write(r.request.Format.AppendHeader(nil, names))
+	return err
+}
+
+func (r *run) openParts() (err error) {
+	c, blocks := r.cluster, int64(0)
+	for _, p := range r.parts {
+		if p.heap, err = c.openMain(r.name(p.rel), p.rel); err != nil {
+			return err
+		}
+		p.base, blocks = blocks, blocks+int64(p.heap.blocks)
+		if err := r.openToast(p); err != nil {
+			return err
+		}
+		if p.indexRel == nil {
+			r.total = blocks
+			continue
+		}
+		if p.index, err = c.openMain(r.name(p.indexRel), p.indexRel); err != nil {
+			return err
+		}
+		if p.indexRow.picks != nil {
+			if p.visibility, err = c.openFork(p.heap.name, p.rel.Files, wal.VisibilityFork); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// openToast opens a part's TOAST table, if a column of the output can be in
+// it. A missing file is damage to the rows that turn out to need it.
+func (r *run) openToast(p *part) (err error) {
+	rel := p.rel.Toast
+	if rel == nil || !slices.ContainsFunc(r.columns, func(c column) bool { return c.typ.Storage.Len < 0 }) {
+		return nil
+	}
+	i := slices.IndexFunc(rel.Indexes, func(index *catalog.Relation) bool { return index.Index.Valid })
+	if i < 0 {
+		return fmt.Errorf("%s, the TOAST table of %s, has no valid index", r.name(rel), p.heap.name)
+	}
+	if p.toast, err = r.cluster.openMain(r.name(rel), rel); err == nil {
+		p.toastIndex, err = r.cluster.openMain(r.name(rel.Indexes[i]), rel.Indexes[i])
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		p.toastLost, err = err, nil
+	}
+	return err
+}
+
+func (r *run) closeParts() {
+	for _, p := range r.parts {
+		for _, f := range []**fork{&p.heap, &p.toast, &p.toastIndex, &p.index, &p.visibility} {
+			(*f).close()
+			*f = nil
+		}
+	}
+}
