@@ -26,6 +26,7 @@ type dir struct {
 	engine *aio.Engine
 	size   wal.SegmentSize
 	follow bool
+	only   string // the one file to see, if set
 
 	depth   int // segments to expand ahead; 0 if memory allows only streaming
 	ahead   map[segmentID]*expansion
@@ -58,6 +59,26 @@ func OpenDir(e *aio.Engine, path string, size wal.SegmentSize, opts Options) (So
 	d.spare = make(chan []byte, d.depth+heldByReader)
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	return d, nil
+}
+
+// OpenFile is like OpenDir for the directory that holds path, but sees no
+// segment other than that file.
+func OpenFile(e *aio.Engine, path string, size wal.SegmentSize, opts Options) (Source, error) {
+	src, err := OpenDir(e, filepath.Dir(path), size, opts)
+	if err == nil {
+		src.(*dir).only = filepath.Base(path)
+	}
+	return src, err
+}
+
+func (d *dir) find(id segmentID) (form, error) {
+	if d.only == "" {
+		return findSegment(d.file(id))
+	}
+	if name, partial, _ := SegmentName(d.only); name == d.size.Name(id.timeline, id.start) {
+		return form{filepath.Join(d.path, d.only), partial}, nil
+	}
+	return form{}, absentError(d.file(id) + " is not the file named")
 }
 
 func (d *dir) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
@@ -95,7 +116,7 @@ func (d *dir) open(ctx context.Context, id segmentID) (wal.Segment, error) {
 			return segment, nil
 		}
 	}
-	f, err := findSegment(d.file(id))
+	f, err := d.find(id)
 	if err != nil {
 		return wal.Segment{}, err
 	}
@@ -138,7 +159,7 @@ func (d *dir) dropBehind(id segmentID) {
 
 // lookAhead starts on the whole, compressed segments that follow id.
 func (d *dir) lookAhead(id segmentID) {
-	for i := 1; i <= d.depth; i++ {
+	for i := 1; i <= d.depth && d.only == ""; i++ {
 		next := id.plus(i, d.size)
 		if d.ahead[next] != nil {
 			continue
@@ -208,6 +229,9 @@ func (e *expanded) Close() error {
 }
 
 func (d *dir) Later(_ context.Context, tli wal.Timeline, start wal.LSN) ([]wal.LSN, error) {
+	if d.only != "" {
+		return nil, nil
+	}
 	return d.later(segmentID{tli, start}, d.size)
 }
 

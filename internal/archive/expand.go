@@ -14,6 +14,7 @@ import (
 	"github.com/pierrec/lz4/v4"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -117,6 +118,21 @@ func (s *stream) Close() error {
 	return s.file.Close()
 }
 
+// FirstHeader returns the page header with which a segment's file begins, once
+// decompressed, or nil if it has none or cannot be read.
+func FirstHeader(ctx context.Context, e *aio.Engine, path string) walfmt.Header {
+	s, err := openStream(ctx, e, path)
+	if err != nil {
+		return nil
+	}
+	defer s.Close()
+	head := make(walfmt.Header, walfmt.LongHeaderSize)
+	if _, err := io.ReadFull(s, head); err != nil {
+		return nil
+	}
+	return head
+}
+
 type failedReader struct{ err error }
 
 func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
@@ -166,4 +182,23 @@ func (s *segmentStream) fill(buf []byte) (int, error) {
 		err = nil // Read lets only a partial segment end early
 	}
 	return n, err
+}
+
+// PeekHeader is like FirstHeader for an open segment, which stays unread.
+func PeekHeader(s *wal.Segment) walfmt.Header {
+	var head []byte
+	if s.Content == nil {
+		head, _, _ = readHead(s.Path, walfmt.LongHeaderSize)
+	} else {
+		in := bufio.NewReaderSize(s.Content, walfmt.LongHeaderSize)
+		s.Content = struct {
+			io.Reader
+			io.Closer
+		}{in, s.Content}
+		head, _ = in.Peek(walfmt.LongHeaderSize)
+	}
+	if len(head) < walfmt.LongHeaderSize {
+		return nil
+	}
+	return head
 }

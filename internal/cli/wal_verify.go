@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/waltool"
+)
+
+func init() { registerUnder("wal", walVerifyCommand) }
+
+func walVerifyCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify PATH",
+		Short: "Check that WAL can be replayed",
+		Long: `Check every record's CRC and the chain of records across segments and timelines,
+and name each gap and damaged file. Without --timeline, every timeline is checked.
+
+The exit status is 0 if all is sound and 1 if there are problems.`,
+		Args: cobra.ExactArgs(1),
+	}
+	flags := addWALFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return flags.run(cmd.Context(), a, args[0], "checking", func(log *waltool.Log, finish func()) error {
+			verdict, err := log.Verify(cmd.Context())
+			if finish(); err == nil {
+				err = a.result(verdict, func(w io.Writer) { printWALVerdict(w, verdict) })
+			}
+			if err == nil && len(verdict.Problems) > 0 {
+				return errFound
+			}
+			return err
+		})
+	}
+	return cmd
+}
+
+func printWALVerdict(w io.Writer, v waltool.Verdict) {
+	const layout = "2006-01-02 15:04:05.000000-07"
+	for _, s := range v.Stretches {
+		timelines := strings.ReplaceAll(strings.Trim(fmt.Sprint(s.Timelines), "[]"), " ", " then ")
+		fmt.Fprintf(w, "%s to %s on timeline %s: %s", s.Start, s.End, timelines, units.Count(s.Records, "record"))
+		if !s.FirstCommit.IsZero() {
+			fmt.Fprintf(w, ", commits from %s to %s", s.FirstCommit.Format(layout), s.LastCommit.Format(layout))
+		}
+		fmt.Fprintln(w)
+	}
+	for _, p := range v.Problems {
+		fmt.Fprintf(w, "%s: %s: %s\n", p.Kind, p.File, p.Reason)
+	}
+	verdict := "no problems."
+	if n := len(v.Problems); n > 0 {
+		verdict = units.Count(n, "problem") + ". Replace those files with good copies, or take a new base backup."
+	}
+	fmt.Fprintf(w, "Checked %s (%s) of PostgreSQL %d: %s\n", units.Count(v.Records, "record"), units.Size(v.Bytes), v.Version, verdict)
+}

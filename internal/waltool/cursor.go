@@ -1,0 +1,164 @@
+package waltool
+
+import (
+	"context"
+	"errors"
+	"io"
+	"path/filepath"
+
+	"github.com/pgahead/pgahead/internal/archive"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// cursor reads one history. When following it waits at the end, and moves on to
+// a newer timeline that continues what it has read.
+type cursor struct {
+	log     *Log
+	source  wal.Source
+	history wal.History
+	reader  *wal.Reader
+
+	at          wal.LSN // where the last record ended, or reading starts
+	first, last wal.LSN // of the segments, for progress
+	reported    wal.LSN
+	newest      wal.Timeline // that has been considered
+
+	// idle, if set, is called before each wait for more.
+	idle func() error
+}
+
+const progressStep = 1 << 20
+
+func (l *Log) newCursor(source wal.Source, h wal.History, start wal.LSN) (*cursor, error) {
+	c := &cursor{log: l, source: source, history: h, first: start, newest: l.timelines()[0]}
+	if _, c.last = l.span(h, start); l.opt.End != 0 {
+		c.last = min(c.last, l.opt.End)
+	}
+	if l.opt.Follow || l.live {
+		c.last = start // unknown: pg_wal holds files for the future too
+	}
+	return c, c.seek(start)
+}
+
+// seek makes the first record at or after start the next one.
+func (c *cursor) seek(start wal.LSN) (err error) {
+	c.close()
+	l := c.log
+	opt := wal.Options{Start: start, Seek: true, History: c.history, SegmentSize: l.size, SystemID: l.systemID, Follow: l.opt.Follow}
+	if l.opt.End != 0 {
+		opt.Flushed = func() wal.LSN { return l.opt.End }
+	}
+	c.at = start
+	c.reader, err = wal.NewReader(l.opt.Engine, c.source, opt)
+	return err
+}
+
+func (c *cursor) close() {
+	if c.reader != nil {
+		c.reader.Close() // it only read
+		c.reader = nil
+	}
+}
+
+func (c *cursor) next(ctx context.Context) (*wal.Record, error) {
+	for {
+		rec, err := c.reader.Next(ctx)
+		if err == nil {
+			if c.at = rec.End; c.at-c.reported >= progressStep && c.log.opt.Progress != nil {
+				c.reported = c.at
+				c.log.opt.Progress(int64(c.at-c.first), int64(c.last-c.first))
+			}
+			return rec, nil
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if !c.log.opt.Follow || err != io.EOF && !IsDamage(err) || c.reachedEnd() {
+			return nil, err
+		}
+		switched, switchErr := c.switchTimeline(ctx)
+		switch {
+		case switchErr != nil:
+			return nil, switchErr
+		case switched:
+			continue
+		case err != io.EOF:
+			return nil, err
+		}
+		if c.idle != nil {
+			if err := c.idle(); err != nil {
+				return nil, err
+			}
+		}
+		if err := pause(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// reachedEnd reports whether Options.End is what stopped the reader.
+func (c *cursor) reachedEnd() bool { return c.reader.Tail().Unflushed }
+
+func (c *cursor) switchTimeline(ctx context.Context) (bool, error) {
+	l, current := c.log, c.history[len(c.history)-1].Timeline
+	if l.opt.Timeline != 0 && !l.single {
+		return false, nil
+	}
+	tli, err := archive.Newest(ctx, l.source, c.newest)
+	if err != nil || tli == c.newest {
+		return false, err
+	}
+	h, _, err := l.history(ctx, tli)
+	if err != nil || len(h) == 1 {
+		return false, nil // its file is still being copied
+	}
+	c.newest = tli
+	if before := max(c.at, 1) - 1; h.At(before) != c.history.At(before) {
+		l.opt.Note("timeline %d does not continue what has been read, so staying on timeline %d", tli, current)
+		return false, nil
+	}
+	l.opt.Note("following timeline %d from %s", tli, h[len(h)-1].Start)
+	c.history = h
+	return true, c.seek(c.at)
+}
+
+// brokeOff reports whether the reader stopped at bad bytes inside a whole
+// segment. Nothing lies beyond, but an archived segment was complete.
+func (c *cursor) brokeOff() bool {
+	tail := c.reader.Tail()
+	if _, partial, _ := archive.SegmentName(filepath.Base(tail.File)); partial || tail.Unflushed || tail.Missing || tail.File == "" {
+		return false
+	}
+	// Where zeros follow a record, the file may be a copy of one still in use.
+	return !tail.Blank || tail.Abandoned != 0 || tail.End == c.log.size.Start(tail.End)
+}
+
+var errEnough = errors.New("no more records are wanted")
+
+// each calls visit for the records that the options choose, until it returns
+// errEnough. Being interrupted while following is no error.
+func (l *Log) each(ctx context.Context, idle func() error, visit func(*wal.Record) error) error {
+	h, start, err := l.route(ctx)
+	if err != nil {
+		return err
+	}
+	c, err := l.newCursor(l.source, h, start)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	c.idle = idle
+	for err == nil {
+		var rec *wal.Record
+		if rec, err = c.next(ctx); err == nil {
+			err = visit(rec)
+		}
+	}
+	if err == io.EOF && !l.live && c.brokeOff() {
+		return &wal.DamageError{Tail: c.reader.Tail()}
+	}
+	if err == io.EOF || err == errEnough || l.opt.Follow && err == ctx.Err() {
+		return nil
+	}
+	return err
+}
