@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"strings"
 
 	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/wal"
@@ -73,7 +74,7 @@ func (c *cursor) next(ctx context.Context) (*wal.Record, error) {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		if !c.log.opt.Follow || err != io.EOF && !IsDamage(err) || c.reachedEnd() {
+		if !c.log.opt.Follow || err != io.EOF && !IsDamage(err) || c.stop().bounded {
 			return nil, err
 		}
 		switched, switchErr := c.switchTimeline(ctx)
@@ -96,8 +97,29 @@ func (c *cursor) next(ctx context.Context) (*wal.Record, error) {
 	}
 }
 
-// reachedEnd reports whether Options.End is what stopped the reader.
-func (c *cursor) reachedEnd() bool { return c.reader.Tail().Unflushed }
+// stop is a wal.Tail with its reason sorted.
+type stop struct {
+	wal.Tail
+	bounded bool // by Options.End
+	missing bool // there is no file
+	blank   bool // zeros follow a whole record
+	partial bool // the file is a partial segment
+}
+
+func (c *cursor) stop() stop {
+	s := stop{Tail: c.reader.Tail()}
+	s.bounded = strings.HasSuffix(s.Reason, "flushed")
+	s.missing = strings.HasSuffix(s.Reason, "missing")
+	s.blank = s.Abandoned == 0 && s.End != c.log.size.Start(s.End) &&
+		(strings.HasPrefix(s.Reason, "no record starts") || strings.HasSuffix(s.Reason, "is empty"))
+	_, s.partial, _ = archive.SegmentName(filepath.Base(s.File))
+	return s
+}
+
+// premature reports whether an archive cannot end here even with nothing
+// beyond, because a segment is archived only when it is complete. One that ends
+// blank gets the benefit of the doubt: it may be a copy of one still in use.
+func (s stop) premature() bool { return !s.bounded && !s.missing && !s.blank && !s.partial }
 
 func (c *cursor) switchTimeline(ctx context.Context) (bool, error) {
 	l, current := c.log, c.history[len(c.history)-1].Timeline
@@ -122,17 +144,6 @@ func (c *cursor) switchTimeline(ctx context.Context) (bool, error) {
 	return true, c.seek(c.at)
 }
 
-// brokeOff reports whether the reader stopped at bad bytes inside a whole
-// segment. Nothing lies beyond, but an archived segment was complete.
-func (c *cursor) brokeOff() bool {
-	tail := c.reader.Tail()
-	if _, partial, _ := archive.SegmentName(filepath.Base(tail.File)); partial || tail.Unflushed || tail.Missing || tail.File == "" {
-		return false
-	}
-	// Where zeros follow a record, the file may be a copy of one still in use.
-	return !tail.Blank || tail.Abandoned != 0 || tail.End == c.log.size.Start(tail.End)
-}
-
 var errEnough = errors.New("no more records are wanted")
 
 // each calls visit for the records that the options choose, until it returns
@@ -154,7 +165,7 @@ func (l *Log) each(ctx context.Context, idle func() error, visit func(*wal.Recor
 			err = visit(rec)
 		}
 	}
-	if err == io.EOF && !l.live && c.brokeOff() {
+	if err == io.EOF && !l.live && c.stop().premature() {
 		return &wal.DamageError{Tail: c.reader.Tail()}
 	}
 	if err == io.EOF || err == errEnough || l.opt.Follow && err == ctx.Err() {

@@ -162,7 +162,7 @@ func (v *verifier) readStretch(ctx context.Context, c *cursor) error {
 
 // explain reports why a stretch ended, and returns where the next may start, or 0.
 func (v *verifier) explain(c *cursor, err error) (resume wal.LSN, _ error) {
-	tail := c.reader.Tail()
+	tail := c.stop()
 	stopped := v.size.Start(max(tail.Resume, c.at))
 	damage, broken := errors.AsType[*wal.DamageError](err)
 	bad, unreadable := errors.AsType[*archive.FileError](err)
@@ -174,26 +174,29 @@ func (v *verifier) explain(c *cursor, err error) (resume wal.LSN, _ error) {
 		return max(c.at, 1), nil
 	case !broken && err != io.EOF:
 		return 0, err
-	case tail.Unflushed:
+	case tail.bounded:
 		return 0, nil
-	case !tail.Missing && (broken || !v.live && c.brokeOff()):
+	case !tail.missing && (broken || !v.live && tail.premature()):
 		v.report("damage", tail.File, tail.End, tail.Reason)
-	case !broken && !v.live && tail.Blank && filepath.Ext(tail.File) != ".partial":
+	case !broken && !v.live && tail.blank && !tail.partial:
 		v.opt.Note("%s is unfinished: its records end at %s", filepath.Base(tail.File), tail.End)
 	}
-	switch next, end := v.span(c.history, stopped+wal.LSN(v.size)); {
-	case broken && damage.Beyond > 0 && (v.live || end == 0 || damage.Next < next):
-		resume = damage.Next
-	case !v.live && end != 0:
-		resume = next // each file of an archive must be sound, so look at each
+	// A file is reported once. In pg_wal, those that are only recycled are passed over.
+	from := stopped + wal.LSN(v.size)
+	if v.live {
+		if !broken || damage.Last <= from {
+			return 0, nil
+		}
+		from = max(from, damage.Next)
 	}
-	if v.live && !broken || resume == 0 {
+	resume, end := v.span(c.history, from)
+	if end == 0 {
 		return 0, nil
 	}
-	if !tail.Missing {
+	if !tail.missing {
 		stopped += wal.LSN(v.size)
 	}
-	v.reportGap(c.history, stopped, v.size.Start(resume))
+	v.reportGap(c.history, stopped, resume)
 	return resume, nil
 }
 
