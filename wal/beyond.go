@@ -14,8 +14,8 @@ import (
 func (r *Reader) lookBeyond(ctx context.Context) (*DamageError, error) {
 	size, failedAt := r.opt.SegmentSize, r.at
 	found := &DamageError{}
-	if start, end := r.recordsInPage(); end != 0 {
-		found.add(start, end)
+	if start := r.recordInPage(); start != 0 {
+		found.add(start, failedAt+walfmt.PageSize)
 	}
 	if r.chunk.segment != nil {
 		r.rewind(true)
@@ -115,13 +115,13 @@ func unlessInvalid(err error) error {
 	return err
 }
 
-// recordsInPage returns the span of the valid records that follow the failure
-// within its own page, or zeros.
+// recordInPage returns the first valid record that follows the failure within
+// its own page, or 0.
 //
 // A server writes whole pages while other backends are still copying records
 // into them. The last page of a crashed server can therefore hold a run of
 // zeros with finished but unflushed records behind it, and that is no damage.
-func (r *Reader) recordsInPage() (start, end LSN) {
+func (r *Reader) recordInPage() LSN {
 	from := walfmt.ShortHeaderSize
 	if r.next > r.at {
 		from = int(r.next-r.at) + 8
@@ -132,13 +132,10 @@ func (r *Reader) recordsInPage() (start, end LSN) {
 		if length < recordHeaderSize || length > len(rest) || prev < r.prev || prev >= at || r.prev == 0 || !walfmt.CRCMatches(rest[:length]) {
 			continue
 		}
-		if start == 0 {
-			if le.Uint64(r.page[offset-16:]) == 0 && le.Uint64(r.page[offset-8:]) == 0 {
-				return 0, 0
-			}
-			start = at
+		if le.Uint64(r.page[offset-16:]) == 0 && le.Uint64(r.page[offset-8:]) == 0 {
+			break
 		}
-		end = at + LSN(walfmt.Align(length))
+		return at
 	}
-	return start, end
+	return 0
 }
