@@ -24,7 +24,7 @@ var layers = []struct {
 	{"asynchronous I/O", []string{"aio"}},
 	{"the buffer pool", []string{"bufpool"}},
 	{"the read stream", []string{"readstream"}},
-	{"formats", []string{"page", "wal", "internal/checksum", "internal/pg", "internal/redo"}},
+	{"formats", []string{"page", "wal", "internal/checksum", "internal/durable", "internal/units", "internal/pg", "internal/redo"}},
 	{"jobs", []string{"recovery", "verify", "internal"}},
 	{"the command line", []string{"internal/cli"}},
 	{"programs", []string{"cmd"}},
@@ -33,8 +33,11 @@ var layers = []struct {
 // core depends on nothing outside the repository but golang.org/x/sys.
 var core = []string{"internal/uring", "aio", "bufpool", "readstream"}
 
-// forTests is linked into tests only.
-var forTests = []string{"internal/pgtest"}
+// forTests reports whether a package serves tests alone, and so stands outside
+// the layers.
+func forTests(dir string) bool {
+	return strings.HasSuffix(dir, "test") || withinAny(dir, []string{"internal/pgtest", "internal/workload", "internal/proof"})
+}
 
 // mayUseUnsafe talks to the kernel or to assembly.
 var mayUseUnsafe = []string{"aio", "internal/uring", "internal/checksum"}
@@ -96,10 +99,14 @@ func eachImport(t *testing.T, f func(file, imported string)) {
 
 func TestImportsPointDown(t *testing.T) {
 	eachImport(t, func(file, imported string) {
-		if dir, ours := strings.CutPrefix(imported, module); ours && !withinAny(file, forTests) && !withinAny(dir, forTests) {
-			if from, to := layerOf(t, path.Dir(file)), layerOf(t, dir); from < to {
-				t.Errorf("%s (%s) imports %s (%s)", file, layers[from].name, dir, layers[to].name)
-			}
+		dir, ours := strings.CutPrefix(imported, module)
+		if !ours || forTests(path.Dir(file)) {
+			return
+		}
+		if forTests(dir) {
+			t.Errorf("%s imports %s, which is for tests", file, dir)
+		} else if from, to := layerOf(t, path.Dir(file)), layerOf(t, dir); from < to {
+			t.Errorf("%s (%s) imports %s (%s)", file, layers[from].name, dir, layers[to].name)
 		}
 	})
 }
