@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pgahead/pgahead/internal/demo"
+	"github.com/pgahead/pgahead/internal/diff"
+	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/recovery"
+)
+
+func init() { register(demoCommand) }
+
+func demoCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Recover a small built-in cluster; needs no PostgreSQL",
+		Long: `Unpack a small PostgreSQL 18 cluster whose server was killed, recover it, and
+check the result against digests of PostgreSQL's own recovery.
+
+The exit status is 0 if the bytes are the same and 1 if they differ.`,
+		Example: `  pgahead demo --keep shop
+  pgahead scan -D shop -d postgres orders --limit 5`,
+		Args: cobra.NoArgs,
+	}
+	keep := cmd.Flags().String("keep", "", "leave the recovered cluster in `DIR`, which must be new or empty")
+	flags := addIOFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if info, err := os.Stat(*keep); err == nil && info.IsDir() {
+			if err := becomeOwner(*keep); err != nil {
+				return err
+			}
+		}
+		r, err := demo.Run(cmd.Context(), recovery.Options{
+			DataDir: *keep, IO: flags.config, Memory: flags.memory, Jobs: flags.jobs,
+			Warn: func(message string) { a.warnf("%s", message) },
+		})
+		if errors.Is(err, demo.ErrRefused) {
+			return refused(err)
+		} else if err != nil {
+			return err
+		}
+		return a.reportDemo(r, *keep)
+	}
+	return cmd
+}
+
+func (a *app) reportDemo(r demo.Result, kept string) error {
+	walBytes := int64(r.Recovery.EndLSN - r.Recovery.StartLSN)
+	err := a.result(map[string]any{
+		"start_lsn": r.Recovery.StartLSN, "end_lsn": r.Recovery.EndLSN, "records": r.Recovery.Records, "wal_bytes": walBytes,
+		"pages_written": r.Recovery.PagesWritten, "seconds": r.Elapsed.Seconds(),
+		"digests": r.Digests, "differences_before": len(r.Before), "differences": append([]diff.Difference{}, r.After...),
+	}, func(w io.Writer) {
+		fmt.Fprintf(w, "Unpacked a PostgreSQL 18 cluster that was killed with kill -9.\n")
+		fmt.Fprintf(w, "Before: %s from PostgreSQL's own recovery of it.\n", units.Count(len(r.Before), "difference"))
+		fmt.Fprintf(w, "Replayed %s (%s of WAL) and wrote %s in %.2f s.\n", units.Count(r.Recovery.Records, "record"),
+			units.Size(walBytes), units.Count(r.Recovery.PagesWritten, "page"), r.Elapsed.Seconds())
+		for _, d := range r.After {
+			fmt.Fprintln(w, d)
+		}
+		if len(r.After) > 0 {
+			fmt.Fprintf(w, "After: %s. That is a bug in pgahead; please report it.\n", units.Count(len(r.After), "difference"))
+			return
+		}
+		fmt.Fprintf(w, "After: the same bytes as PostgreSQL's, in all %s files and counters.\n\n", units.Number(r.Digests))
+		if kept != "" {
+			fmt.Fprintf(w, "The cluster is in %s. PostgreSQL 18 can open it, as user postgres, and so can pgahead scan and verify.\n", printable(kept))
+		} else {
+			fmt.Fprintln(w, "Next: 'pgahead recover -D DIR' for a cluster of yours, or 'pgahead bench recovery' to compare speeds.")
+		}
+	})
+	if err == nil && len(r.After) > 0 {
+		return errFound
+	}
+	return err
+}
