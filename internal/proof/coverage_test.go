@@ -67,9 +67,7 @@ func justPromoted(t *testing.T, pg pgtest.Install) *pgtest.Cluster {
 	before := c.Copy()
 	lost := c.Value("select pg_walfile_name(pg_logical_emit_message(true, 'long', repeat('x', 1100000)))")
 	c.Crash()
-	if err := os.Remove(c.Path("pg_wal", lost)); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.Remove(c.Path("pg_wal", lost)))
 	c.Start()
 	c.Exec("update t set n = -n")
 	c.Crash()
@@ -114,9 +112,7 @@ func noteTypes(t *testing.T, covered map[string]bool, crashed, recovered *pgtest
 		}
 	}
 	dir, err := datadir.Open(recovered.Dir)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	for at, names := range shapedBy {
 		info, err := os.Stat(filepath.Join(dir.Path, dir.ForkPath(at.Relation, at.Fork, 0)))
 		if err == nil && info.Size() > int64(at.Number)*page.Size {
@@ -132,9 +128,7 @@ func historyOf(t *testing.T, c *pgtest.Cluster) wal.History {
 		return nil
 	}
 	history, err := timeline.Parse(2, data)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	return history
 }
 

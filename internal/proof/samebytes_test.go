@@ -10,6 +10,7 @@ import (
 	"github.com/pgahead/pgahead/internal/diff/difftest"
 	"github.com/pgahead/pgahead/internal/pgserver"
 	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/redo/redotest"
 	"github.com/pgahead/pgahead/internal/workload"
 )
 
@@ -26,13 +27,36 @@ func TestSameBytes(t *testing.T) {
 		t.Run(fmt.Sprintf("seed %d on %s", seed, pg), func(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(seed, 0))
-			crashed, rewound := playAndCrash(t, pg, seed)
+			var settings []string
+			if skipsVisibleLSN(pg) {
+				settings = []string{"data_checksums=off", "wal_log_hints=off"}
+			}
+			crashed, rewound := playAndCrash(t, pg, seed, settings...)
 			if rewound != nil {
 				t.Run("from the first checkpoint", func(t *testing.T) { recoverAndCheck(t, rewound, anyFlags(random)...) })
 			}
 			t.Run("from the last checkpoint", func(t *testing.T) { recoverAndCheck(t, crashed, anyFlags(random)...) })
 		})
 	}
+}
+
+// skipsVisibleLSN is true of the releases whose replay of VISIBLE leaves the
+// table page's LSN alone even when hints are logged. Their WAL is no different,
+// so pgahead sets it, as the later ones do.
+func skipsVisibleLSN(pg pgtest.Install) bool { return pg.Major == 15 && pg.Minor < 2 }
+
+// TestOldWALWithNewServer covers logged hints for those releases, with a newer
+// one as the reference. It has no multixacts, on which 15.18 can hang when the
+// WAL is from 15.1.
+func TestOldWALWithNewServer(t *testing.T) {
+	pgtest.Each(t, pgtest.OldestMinors(t), func(t *testing.T, pg pgtest.Install) {
+		t.Parallel()
+		w := workload.New(t, pg, firstSeed(t), "data_checksums=on")
+		w.Start()
+		w.Play("heap", "btree")
+		w.Crash()
+		recoverBothWays(t, pgtest.At(t, pgtest.Major(t, pg.Major), w.Dir))
+	})
 }
 
 func firstSeed(t *testing.T) uint64 { return numberFromEnv(t, "PGAHEAD_SEED", 0) }
@@ -84,32 +108,33 @@ func playAndCrash(t *testing.T, pg pgtest.Install, seed uint64, settings ...stri
 // takeWAL replaces c's pg_wal with a copy of another's.
 func takeWAL(t *testing.T, c, from *pgtest.Cluster) {
 	t.Helper()
-	if err := os.RemoveAll(c.Path("pg_wal")); err != nil {
-		t.Fatal(err)
-	}
-	if err := pgserver.CopyTree(t.Context(), from.Path("pg_wal"), c.Path("pg_wal")); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.RemoveAll(c.Path("pg_wal")))
+	must(t, pgserver.CopyTree(t.Context(), from.Path("pg_wal"), c.Path("pg_wal")))
 }
 
 // recoverBothWays recovers a copy of c with pgahead and returns it, after
 // comparing it with what the server makes of another copy.
 func recoverBothWays(t *testing.T, c *pgtest.Cluster, flags ...string) *pgtest.Cluster {
 	t.Helper()
-	ours, theirs := c.CopyFor(t), c.CopyFor(t)
+	ours := c.CopyFor(t)
 	if out := pgtest.Pgahead(t, append([]string{"recover", "-D", ours.Dir}, flags...)...); out.Status != 0 {
 		t.Fatalf("recover %v ended with status %d: %s", flags, out.Status, out.Stderr)
 	}
 	// Otherwise the server would make up for anything that was left undone.
-	if state := ours.ControlData(); state["Latest checkpoint location"] == theirs.ControlData()["Latest checkpoint location"] ||
-		state["Latest checkpoint location"] != state["Latest checkpoint's REDO location"] {
-		t.Fatalf("recover %v left WAL for the server to replay: %v", flags, state)
+	if left := recordsToReplay(t, ours); left != 1 {
+		t.Fatalf("recover %v left %d records for the server, not just a checkpoint", flags, left)
 	}
 	t.Logf("recovered with %v", flags)
 	ours.Open()
-	theirs.Open()
-	difftest.Same(t, ours.Dir, theirs.Dir)
+	difftest.Same(t, ours.Dir, recoverWithServer(t, c).Dir)
 	return ours
+}
+
+func recordsToReplay(t *testing.T, c *pgtest.Cluster) (n int) {
+	for range redotest.Records(t, c.Dir, redotest.Control(t, c.Dir)) {
+		n++
+	}
+	return n
 }
 
 // recoverAndCheck also has the server use the result of an interrupted workload.
