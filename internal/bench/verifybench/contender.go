@@ -21,6 +21,7 @@ type contender struct {
 	name    string
 	cluster *cluster
 	argv    []string
+	env     []string
 	// read takes in the program's output, and fails unless it did the whole job.
 	read func(output []byte, t *trial) error
 }
@@ -31,6 +32,7 @@ func (c contender) run(ctx context.Context) (trial, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := pgserver.Command(ctx, c.argv[0], c.argv[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.cluster.dir, &stdout, &stderr
+	cmd.Env = append(cmd.Env, c.env...)
 	start := time.Now()
 	if err := cmd.Start(); err != nil {
 		return trial{}, err
@@ -57,11 +59,11 @@ func readsAllPages(c *cluster, pattern string) func([]byte, *trial) error {
 }
 
 func pgChecksums(name string, pg pgserver.Install, c *cluster) contender {
-	return contender{name, c, []string{pg.Program("pg_checksums"), "--check", "-D", c.dir}, readsAllPages(c, `Blocks scanned: +(\d+)`)}
+	return contender{name, c, []string{pg.Program("pg_checksums"), "--check", "-D", c.dir}, nil, readsAllPages(c, `Blocks scanned: +(\d+)`)}
 }
 
 func pgahead(name, binary string, c *cluster, flags ...string) contender {
-	return contender{name, c, append([]string{binary, "verify", "--json", "-D", c.dir}, flags...), readsAllPages(c, `"pages": (\d+)`)}
+	return contender{name, c, append([]string{binary, "verify", "--json", "-D", c.dir}, flags...), nil, readsAllPages(c, `"pages": (\d+)`)}
 }
 
 func fio(path string, c *cluster) contender {
@@ -71,7 +73,10 @@ func fio(path string, c *cluster) contender {
 	}
 	argv := []string{path, "--name=device", "--readonly", "--thread", "--output-format=json", "--rw=read", "--direct=1", "--bs=256k",
 		"--iodepth=64", "--ioengine=" + engine, "--file_service_type=sequential", "--filename=" + strings.Join(c.table, ":")}
-	return contender{"fio", c, argv, func(output []byte, t *trial) error {
+	// Scattered buffers can cost a device two thirds of its speed. This has the C
+	// library ask for huge pages, as pgahead does.
+	env := []string{"GLIBC_TUNABLES=glibc.malloc.hugetlb=1"}
+	return contender{"fio", c, argv, env, func(output []byte, t *trial) error {
 		var result struct {
 			Jobs []struct {
 				Read struct {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os/exec"
 	"slices"
 
@@ -130,7 +131,7 @@ func (e *experiment) contenders(c *cluster, cache Cache) (list []contender) {
 		e.report.Notef("Install fio to see the device's own speed beside these figures.")
 		return list
 	}
-	e.report.Notef("fio only reads the table, directly, 256 kB at a time and 64 at once. Its time is its own figure, scaled to the cluster's size.")
+	e.report.Notef("fio only reads the table, directly, 256 kB at a time and 64 at once, into huge pages where it can. Its time is its own figure, scaled to the cluster's size.")
 	return append(list, fio(path, c))
 }
 
@@ -140,17 +141,14 @@ func (e *experiment) race(ctx context.Context, c *cluster, cache Cache, label st
 	for _, one := range contenders {
 		names = append(names, label+", "+one.name)
 	}
+	arrange := bench.Cold
 	if cache == Cached {
-		if err := e.lab.Volume.Uncapped(func() error { return bench.Warm(c.dir) }); err != nil {
-			return err
-		}
+		arrange = bench.Warm
 	}
 	trials := make([][]trial, len(contenders))
 	err := e.lab.Rounds(ctx, names, func(i int, counted bool) error {
-		if cache == Cold {
-			if err := bench.Cold(c.dir); err != nil {
-				return err
-			}
+		if err := e.lab.Volume.Uncapped(func() error { return arrange(c.dir) }); err != nil {
+			return err
 		}
 		t, err := contenders[i].run(ctx)
 		if counted {
@@ -161,21 +159,25 @@ func (e *experiment) race(ctx context.Context, c *cluster, cache Cache, label st
 	if err != nil {
 		return err
 	}
-	seconds := func(t trial) float64 { return t.seconds }
 	for i, one := range contenders {
-		var speedup any
-		if i > 0 {
-			speedup = report.Ratio(summarize(trials[0], seconds), summarize(trials[i], seconds))
-		}
-		var memory any
-		if !slices.ContainsFunc(trials[i], func(t trial) bool { return !(t.memory > 0) }) {
-			memory = summarize(trials[i], func(t trial) float64 { return t.memory })
-		}
-		e.table.Add(label, c.scale, c.bytes, string(cache), one.name, summarize(trials[i], seconds),
-			summarize(trials[i], func(t trial) float64 { return float64(c.bytes) / t.seconds }), speedup,
-			summarize(trials[i], func(t trial) float64 { return t.cpu }), memory)
+		e.table.Add(append([]any{label, c.scale, c.bytes, string(cache), one.name}, figures(c, trials, i)...)...)
 	}
 	return nil
+}
+
+// figures returns the measured columns of contender i.
+func figures(c *cluster, all [][]trial, i int) []any {
+	seconds := func(t trial) float64 { return t.seconds }
+	trials := all[i]
+	var speedup, memory any
+	if i > 0 {
+		speedup = report.Ratio(summarize(all[0], seconds), summarize(trials, seconds))
+	}
+	if !slices.ContainsFunc(trials, func(t trial) bool { return math.IsNaN(t.memory) }) {
+		memory = summarize(trials, func(t trial) float64 { return t.memory })
+	}
+	return []any{summarize(trials, seconds), summarize(trials, func(t trial) float64 { return float64(c.bytes) / t.seconds }),
+		speedup, summarize(trials, func(t trial) float64 { return t.cpu }), memory}
 }
 
 func summarize(trials []trial, value func(trial) float64) report.Estimate {
