@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pgahead/pgahead/internal/metrics"
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/recovery"
 )
@@ -37,12 +38,17 @@ Wherever a run stops, PostgreSQL can still recover the directory.`,
 	var opt recovery.Options
 	where := addDirFlags(cmd)
 	addRecoveryFlags(cmd, &opt)
-	flags := addIOFlags(cmd)
+	listen, flags := addMetricsFlag(cmd), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		dir, configFile, err := where.open()
 		if err != nil {
 			return err
 		}
+		server, err := listen.listen(a)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
 		opt.DataDir, opt.ConfigFile = dir.Path, configFile
 		opt.IO, opt.Memory, opt.Jobs = flags.config, flags.memory, flags.jobs
 		opt.Warn = func(message string) { a.warnf("%s", message) }
@@ -51,6 +57,7 @@ Wherever a run stops, PostgreSQL can still recover the directory.`,
 		started, bar := time.Now(), a.progress("replaying", bytesUnit)
 		opt.Progress = func(p recovery.Progress) {
 			bar.set(int64(p.LSN-p.StartLSN), int64(max(p.EndLSN, p.StartLSN)-p.StartLSN))
+			server.Set(metrics.State{Position: p.LSN, Replayed: p.LSN, LastCommit: p.LastCommit, Waiting: p.Waiting, Errors: p.Errors, IO: p.IO})
 		}
 		result, err := recovery.Run(cmd.Context(), opt)
 		bar.finish()

@@ -103,8 +103,7 @@ func (l *lane) run(j *job) error {
 		l.blocks, l.pages = l.blocks[:0], l.pages[:0]
 		for i := range j.pages {
 			if p := &j.pages[i]; p.page == nil {
-				p.page = (*page.Page)(l.staging[(i+1)*page.Size:])
-				l.blocks, l.pages = append(l.blocks, p.block), append(l.pages, p.page)
+				l.blocks, l.pages = append(l.blocks, p.block), append(l.pages, l.stage(i))
 			}
 		}
 		limit := l.cfg.Engine.CombineLimit() / page.Size
@@ -121,6 +120,10 @@ func (l *lane) run(j *job) error {
 	})
 }
 
+// stage is the place of a job's page i. Frames are copied there too, since a
+// device takes one stretch of memory faster than many scattered pages.
+func (l *lane) stage(i int) *page.Page { return (*page.Page)(l.staging[(i+1)*page.Size:]) }
+
 // finishPages applies the chains and sets the checksums, and leaves the pages
 // to write in l.blocks and l.pages.
 func (l *lane) finishPages(j *job) (err error) {
@@ -128,23 +131,22 @@ func (l *lane) finishPages(j *job) (err error) {
 	defer func() { <-l.cores }()
 	l.blocks, l.pages = l.blocks[:0], l.pages[:0]
 	for i := range j.pages {
-		p := &j.pages[i]
-		if p.chain.first != 0 {
-			if err := verify(l.cfg.Dir, j.fork.key, p.block, p.page); err != nil {
-				return err
-			}
-			if p.missing, err = l.arena.replay(&l.env, &l.record, l.cfg.Dir.Control.Version, p.chain, p.page); err != nil {
-				return err
-			}
+		p, staged := &j.pages[i], l.stage(i)
+		if p.page != nil {
+			*staged = *p.page
+		} else if err := verify(l.cfg.Dir, j.fork.key, p.block, staged); err != nil {
+			return err
+		} else if p.missing, err = l.arena.replay(&l.env, &l.record, l.cfg.Dir.Control.Version, p.chain, staged); err != nil {
+			return err
 		}
 		if p.missing != 0 {
 			continue
 		}
 		if p.tracked {
-			p.category = fsm.Category(p.page)
+			p.category = fsm.Category(staged)
 		}
-		seal(l.cfg.Dir, p.block, p.page)
-		l.blocks, l.pages = append(l.blocks, p.block), append(l.pages, p.page)
+		seal(l.cfg.Dir, p.block, staged)
+		l.blocks, l.pages = append(l.blocks, p.block), append(l.pages, staged)
 	}
 	return nil
 }
