@@ -19,6 +19,7 @@ import (
 	"fmt"
 	"math/bits"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pgahead/pgahead/aio"
 )
@@ -52,6 +53,7 @@ type Pool struct {
 	slack    int // buffers kept free, so that a read finds adjacent memory
 	buffers  []Buffer
 	reads    sync.Pool // of *Read, for single pages
+	readers  atomic.Int64
 
 	mu      sync.Mutex
 	buckets []*Buffer // a chained hash table of the buffers that belong to a block
@@ -94,6 +96,14 @@ func (p *Pool) PageSize() int { return p.pageSize }
 
 // Pages returns the number of buffers.
 func (p *Pool) Pages() int { return len(p.buffers) }
+
+// AddReaders changes the number of readers that look ahead in the pool, among
+// which Share divides it.
+func (p *Pool) AddReaders(delta int) { p.readers.Add(int64(delta)) }
+
+// Share returns how many buffers one reader should pin ahead just now, so that
+// the first to start does not leave the others to read a page at a time.
+func (p *Pool) Share() int { return len(p.buffers) * 3 / 4 / int(max(p.readers.Load(), 1)) }
 
 // Stats returns the counters since New.
 func (p *Pool) Stats() Stats {

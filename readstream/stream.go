@@ -46,7 +46,8 @@ type Options struct {
 
 	// MaxPins bounds the different blocks held ahead of the consumer; 1 turns
 	// look-ahead off. The default is what the engine's concurrency and combine
-	// limit can use, up to a quarter of the pool.
+	// limit can use, up to a quarter of the pool. A stream also keeps to its
+	// share of a pool that others use.
 	MaxPins int
 
 	// MaxGap is the most unwanted blocks in a row that are read to save an I/O.
@@ -107,6 +108,7 @@ func New[T any](ctx context.Context, file *bufpool.File, source Source[T], optio
 	s.policy = newPolicy(newLimits(pins, e.Concurrency(), combine, gap, e.Config().Concurrency == aio.Synchronous))
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.Expect(options.Expect)
+	pool.AddReaders(1)
 	return s
 }
 
@@ -194,6 +196,9 @@ func (s *Stream[T]) Reset() {
 
 // Close releases all that the stream holds. Stats still works afterwards.
 func (s *Stream[T]) Close() {
+	if !s.closed {
+		s.file.Pool().AddReaders(-1)
+	}
 	s.closed = true
 	s.cancel()
 	s.Reset()
@@ -246,7 +251,10 @@ func (s *Stream[T]) enqueue(e entry[T], hit bool) {
 // lookAhead fills the window. A block that cannot be pinned stays held, and if
 // that is still so when its turn comes, the consumer gets the error.
 func (s *Stream[T]) lookAhead() supply {
-	for s.policy.wantsMore() && s.ask() {
+	for share := s.file.Pool().Share(); s.policy.wantsMore() && s.ask(); {
+		if len(s.policy.window) >= share {
+			return cramped
+		}
 		e, hit, err := s.pinHeld(true)
 		if err != nil {
 			return cramped

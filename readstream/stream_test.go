@@ -191,6 +191,24 @@ func TestCancelAndClose(t *testing.T) {
 	}
 }
 
+func TestEarlyStreamsLeaveRoomForLateOnes(t *testing.T) {
+	tb := newTable(t, 2048, 2048)
+	f := tb.open(t, aio.Config{Method: aio.Sync, Direct: aio.DirectOn, CombineLimit: 8 * pageSize}, 256, nil)
+	streams := make([]*Stream[struct{}], 8)
+	for i := range streams {
+		streams[i] = New(t.Context(), f, Range(Block(i)*256, Block(i+1)*256), Options{})
+		defer streams[i].Close()
+	}
+	for i, s := range streams {
+		for range 150 { // and it then sits on its look-ahead
+			must(s.Next())
+		}
+		if size := s.Stats().MeanIOSize(); size < 6 {
+			t.Errorf("stream %d read %.1f pages at a time", i, size)
+		}
+	}
+}
+
 func TestStreamsShareASmallPool(t *testing.T) {
 	tb := newTable(t, 512, 100)
 	for _, method := range []aio.Method{aio.Auto, aio.Sync, aio.Worker} {
