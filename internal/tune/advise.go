@@ -100,7 +100,7 @@ func adviseMethod(s *server, v *survey) []Advice {
 			method.Reason += " The server's own sandbox and limits must allow io_uring too."
 		}
 	}
-	method.Reason += fmt.Sprintf(" It was %s, which cannot read ahead for a scan or verify pages on another core.", v.advice.describe())
+	method.Reason += fmt.Sprintf(" It was %s, but that cannot read ahead for a scan or verify pages on another core.", v.advice.describe())
 	reason := "Random reads: " + workers.reason
 	if method.Value != "worker" {
 		reason += " It matters only under io_method = worker."

@@ -45,9 +45,9 @@ func (r *Result) Report() *report.Report {
 }
 
 func (l Limits) describe() string {
-	verb := map[bool]string{true: "is capped at", false: "shows no cap up to"}
-	return fmt.Sprintf("The volume %s %s IOPS, and %s %s.",
-		verb[l.IOPS.Capped], units.Number(int64(l.IOPS.PerSecond)), verb[l.Bandwidth.Capped], report.Rate.Text(l.Bandwidth.PerSecond))
+	verdict := map[bool]string{true: "a cap", false: "no cap seen"}
+	return fmt.Sprintf("The volume gives %s IOPS (%s) and %s (%s).",
+		units.Number(int64(l.IOPS.PerSecond)), verdict[l.IOPS.Capped], report.Rate.Text(l.Bandwidth.PerSecond), verdict[l.Bandwidth.Capped])
 }
 
 // WriteConf prints lines for postgresql.conf. All else is in comments.

@@ -49,9 +49,9 @@ func (s series) fastest() *point {
 
 // A survey is all that is measured.
 type survey struct {
-	depths  series // random pages, by reads in flight
-	doubled *point // the deepest of those with reads twice the size
-	sizes   series // a scan, by kB in a read
+	depths series // random pages, by reads in flight
+	halved *point // the deepest of those with reads of half the size
+	sizes  series // a scan, by kB in a read
 
 	// The kernel's read-ahead is not ours to change. Each of windows does what
 	// it would at that many kB: keep two such windows in flight.
@@ -69,7 +69,7 @@ func newSurvey(s *server) *survey {
 	for _, depth := range []int{1, 4, maintenance, 32, 64} {
 		v.depths = append(v.depths, &point{value: depth, label: fmt.Sprintf("at depth %d", depth), load: direct(disk.Random, page.Size, depth)})
 	}
-	v.doubled = &point{label: "with 16 kB reads at depth 64", load: direct(disk.Random, 2*page.Size, 64)}
+	v.halved = &point{label: "with 4 kB reads at depth 64", load: direct(disk.Random, page.Size/2, 64)}
 	for _, kB := range []int{128, 256, 512, 1024} {
 		v.sizes = append(v.sizes, &point{value: kB, label: "with reads of " + report.Bytes.Text(kB<<10), load: direct(disk.Forward, kB<<10, 8)})
 	}
@@ -107,7 +107,7 @@ type group struct {
 
 func (v *survey) groups() []group {
 	groups := []group{
-		{"depth", "Random direct reads of 8 kB", append(slices.Clone(v.depths), v.doubled)},
+		{"depth", "Random direct reads of 8 kB", append(slices.Clone(v.depths), v.halved)},
 		{"method", "Random reads of 8 kB through the page cache", append(slices.Clone(v.workers), v.advice, v.ring)},
 		{"size", "Sequential direct reads, 8 in flight", v.sizes},
 		{"read_ahead", "A scan by pages, and larger read-ahead imitated by direct reads", append(series{v.present}, v.windows...)},
@@ -124,7 +124,7 @@ func (v *survey) measure(ctx context.Context, file *disk.File, deadline time.Tim
 	for _, g := range v.groups() {
 		points = append(points, g.points...)
 	}
-	const trialTime = 450 * time.Millisecond
+	const trialTime = 275 * time.Millisecond
 	rounds := min(max(int(time.Until(deadline)/trialTime)/len(points), 3), 20)
 	for round := range rounds {
 		progress(fmt.Sprintf("measuring, round %d of %d", round+1, rounds))
@@ -169,30 +169,32 @@ type Limit struct {
 const steadiness = 0.05
 
 func (v *survey) limits() Limits {
-	deep := append(slices.Clone(v.depths[len(v.depths)-3:]), v.doubled)
+	deep := append(slices.Clone(v.depths[len(v.depths)-3:]), v.halved)
 	large := append(slices.Clone(v.sizes[1:]), v.windows.last())
-	return Limits{
-		IOPS:      ceiling(deep, func(p *point) float64 { return float64(p.load.Size) }),
-		Bandwidth: ceiling(large, func(*point) float64 { return 1 }),
-	}
+	l := Limits{IOPS: Limit{PerSecond: v.depths.fastest().iops()}, Bandwidth: Limit{PerSecond: large.fastest().rate().Mean}}
+	l.IOPS.findCap(deep, func(p *point) float64 { return float64(p.load.Size) })
+	l.Bandwidth.findCap(large, func(*point) float64 { return 1 })
+	return l
 }
 
-// ceiling judges loads that should each saturate the volume. unit gives the bytes that count as one.
-func ceiling(loads series, unit func(*point) float64) Limit {
+// findCap judges loads that should each saturate the volume. unit gives the bytes that count as one.
+func (l *Limit) findCap(loads series, unit func(*point) float64) {
 	var all []float64
-	highest := 0.0
 	for _, p := range loads {
 		for _, s := range p.samples {
 			all = append(all, s/unit(p))
 		}
-		highest = max(highest, p.rate().Mean/unit(p))
 	}
 	slices.Sort(all)
 	median := all[len(all)/2]
-	steady := slices.DeleteFunc(slices.Clone(all), func(x float64) bool { return math.Abs(x/median-1) > steadiness })
-	// Somebody else's I/O can pull a few samples down, but nothing lifts a load over a cap.
-	if 3*len(steady) >= 2*len(all) && highest < median*(1+2*steadiness) {
-		return Limit{median, true}
+	// Somebody else's I/O can pull a few samples down, but every load must reach a cap and none can pass it.
+	for _, p := range loads {
+		if slices.Max(p.samples)/unit(p) < median*(1-steadiness) || p.rate().Mean/unit(p) > median*(1+2*steadiness) {
+			return
+		}
 	}
-	return Limit{highest, false}
+	steady := slices.DeleteFunc(slices.Clone(all), func(x float64) bool { return math.Abs(x/median-1) > steadiness })
+	if 3*len(steady) >= 2*len(all) {
+		*l = Limit{median, true}
+	}
 }
