@@ -36,6 +36,7 @@ func applyVisible(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) 
 		p.SetFlags(p.Flags() | page.AllVisible)
 		// Where hints are not logged the page had no image for this change,
 		// and a new LSN would cost it the image that the next change needs.
+		// PostgreSQL 15.0 and 15.1 never set it, which 15.2 fixed as a bug.
 		if env.HintsLogged {
 			p.SetLSN(rec.End)
 		}
