@@ -23,7 +23,8 @@ type halt int
 const (
 	atEnd halt = iota
 	atTarget
-	atDelay // the next commit is younger than recovery_min_apply_delay
+	atDelay  // the next commit is younger than recovery_min_apply_delay
+	atSignal // Follow was told to stop
 )
 
 // course is the way through the WAL, from the redo position to where recovery
@@ -188,6 +189,8 @@ func (c *course) endAccepted() bool {
 func (c *course) check() error {
 	fork := c.history[len(c.history)-1]
 	switch {
+	case c.halt == atSignal:
+		return nil
 	case !c.consistent && c.halt == atTarget:
 		return fmt.Errorf("the target (%s) lies at %s, before the data is consistent: choose a later target, or an earlier backup", c.target, c.end)
 	case !c.consistent && c.pending.backupStart != 0:
@@ -196,7 +199,7 @@ func (c *course) check() error {
 		return fmt.Errorf("the WAL ends at %s (%s), before the data is consistent at %s: supply the WAL in between, and do not start the server without it", c.end, c.whyEnded(), max(c.pending.minPoint, c.current.end))
 	case c.halt != atEnd:
 		return nil
-	case c.hasTarget() && (c.opt.Promote || !c.standby && !c.opt.Follow):
+	case c.hasTarget() && (c.opt.Promote || !c.standby):
 		last := "no transaction commits in it"
 		if !c.lastCommit.IsZero() {
 			last = "the last commit is at " + c.lastCommit.UTC().Format("2006-01-02 15:04:05.000000-07")
@@ -223,7 +226,7 @@ func (c *course) canRestart() bool {
 // ending is how the run ends, given where the course has halted.
 func (c *course) ending() Ending {
 	switch {
-	case c.mode == signalled && c.opt.Promote && c.halt != atDelay && (c.halt == atTarget || !c.opt.Follow):
+	case c.mode == signalled && c.opt.Promote && c.halt != atSignal:
 		return Promoted
 	case c.mode == crashed && c.current.shutdown && c.last == c.current.lsn && c.records == 1:
 		return NothingToDo

@@ -22,7 +22,7 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 		_, badFile := errors.AsType[*archive.FileError](err)
 		switch {
 		case stopped.Err() != nil && errors.Is(err, context.Cause(stopped)):
-			r.halt = atEnd
+			r.halt = atSignal
 			return nil
 		case errors.Is(err, errBroken) || badFile:
 			// Files may arrive out of order, or be seen half copied.
@@ -45,6 +45,7 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 		r.progress(true)
 		select {
 		case <-stopped.Done():
+			r.halt = atSignal
 			return nil
 		case <-time.After(followInterval):
 		}

@@ -169,6 +169,9 @@ func Run(ctx context.Context, opt Options) (Result, error) {
 	if err == nil {
 		err = j.run(ctx)
 	}
+	if opt.Follow && ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
+		j.result.Ending, err = NoCheckpoint, nil // it ended before the replay began
+	}
 	if j.engine != nil {
 		j.result.Method, j.result.IO = j.engine.Method(), j.engine.Stats()
 	}

@@ -78,7 +78,7 @@ func (r *replayer) run(ctx context.Context, first *wal.Record) error {
 	if err := r.prepare(ctx); err != nil {
 		return err
 	}
-	r.walSynced = r.syncWAL(ctx)
+	r.walSynced = r.syncWAL(context.WithoutCancel(ctx))
 	defer r.walSynced()
 	r.estimate = r.estimateEnd(ctx)
 	if first != nil {
@@ -86,16 +86,13 @@ func (r *replayer) run(ctx context.Context, first *wal.Record) error {
 			return err
 		}
 	}
-	var err error
+	// Under Follow, ending the context ends the waiting and not the work that
+	// closes the run.
+	stopped, replay := ctx, r.advance
 	if r.opt.Follow {
-		// Ending the context ends the waiting, and not the work that closes the run.
-		stopped := ctx
-		ctx = context.WithoutCancel(ctx)
-		err = r.follow(ctx, stopped)
-	} else {
-		err = r.advance(ctx, ctx)
+		ctx, replay = context.WithoutCancel(ctx), r.follow
 	}
-	if err != nil {
+	if err := replay(ctx, stopped); err != nil {
 		return err
 	}
 	return r.finish(ctx)

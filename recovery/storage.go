@@ -68,7 +68,7 @@ func (r *replayer) createDatabase(ctx context.Context, c storage.CreateDatabase)
 	if err := r.fs.MkdirAll(path); err != nil {
 		return err
 	}
-	return r.fs.WriteFile(ctx, filepath.Join(path, "PG_VERSION"), fmt.Appendf(nil, "%d\n", r.control.Version))
+	return r.fs.Stage(ctx, filepath.Join(path, "PG_VERSION"), fmt.Appendf(nil, "%d\n", r.control.Version))
 }
 
 // databaseCopy is a replayed CREATE DATABASE ... FILE_COPY. Replaying it again

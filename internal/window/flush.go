@@ -7,7 +7,6 @@ import (
 
 	"github.com/pgahead/pgahead/internal/redo/fsm"
 	"github.com/pgahead/pgahead/page"
-	"github.com/pgahead/pgahead/wal"
 )
 
 // Flush brings the files up to the last record added, and empties the window.
@@ -26,6 +25,9 @@ func (w *Window) flush(ctx context.Context, full bool) error {
 		}
 	}
 	forks := w.forks.sorted()
+	if err := w.replaceUnprotected(ctx, forks); err != nil {
+		return err
+	}
 	for _, f := range forks {
 		if err := w.flushFork(ctx, f, full); err != nil {
 			return err
@@ -52,14 +54,8 @@ func (w *Window) flush(ctx context.Context, full bool) error {
 func (w *Window) quiesce() error { return cmp.Or(w.Settle(), w.drainLanes()) }
 
 func (w *Window) flushFork(ctx context.Context, f *fork, cache bool) error {
-	before := f.onDisk
 	if err := w.materialise(f); err != nil {
 		return err
-	}
-	if f.key.fork == wal.VisibilityFork {
-		if err := w.replaceUnprotected(ctx, f, before); err != nil {
-			return err
-		}
 	}
 	return w.write(ctx, f, f.entries, cache)
 }

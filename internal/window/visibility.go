@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pgahead/pgahead/internal/redo/heap"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
@@ -115,31 +118,50 @@ func (w *Window) growMap(ctx context.Context, f *fork, block page.Number) error 
 // It covers a table of 128 GB.
 const maxReplaced = 512
 
-// replaceUnprotected writes a visibility map as a new file, if a torn write in
-// place would spoil the checksum of a page that the WAL has no image of. before
-// is the length that the file had until this flush.
-func (w *Window) replaceUnprotected(ctx context.Context, f *fork, before page.Number) error {
-	unprotected := false
-	for _, id := range f.entries {
-		e := &w.table.entries[id]
-		unprotected = unprotected || e.flags&(dirty|imaged) == dirty && e.block < before
-	}
-	if !unprotected || !w.cfg.Dir.Control.Checksums || w.tearable || f.size > min(maxReplaced, page.Number(w.cfg.Dir.Control.SegmentBlocks)) {
+// replaceUnprotected writes as new files the visibility maps in which a torn
+// write would spoil the checksum of a page that the WAL has no image of.
+func (w *Window) replaceUnprotected(ctx context.Context, forks []*fork) error {
+	if !w.cfg.Dir.Control.Checksums || w.tearable {
 		return nil
 	}
+	var writers errgroup.Group
+	writers.SetLimit(8)
+	for _, f := range forks {
+		if f.key.fork != wal.VisibilityFork || f.size > min(maxReplaced, page.Number(w.cfg.Dir.Control.SegmentBlocks)) {
+			continue
+		}
+		var changed []*entry
+		unprotected := false
+		for _, id := range f.entries {
+			if e := &w.table.entries[id]; e.flags&dirty != 0 {
+				changed, unprotected = append(changed, e), unprotected || e.flags&imaged == 0 && e.block < f.onDisk
+			}
+		}
+		if unprotected {
+			f.onDisk, w.written = f.size, w.written+int64(len(changed))
+			writers.Go(func() error { return w.replace(ctx, f, changed) })
+		}
+	}
+	return writers.Wait()
+}
+
+func (w *Window) replace(ctx context.Context, f *fork, changed []*entry) error {
 	path := segmentPath(w.cfg.Dir, f.key, 0)
-	content, err := w.cfg.FS.ReadFile(ctx, path)
+	old, err := w.cfg.FS.ReadFile(ctx, path)
 	if err != nil {
 		return err
 	}
-	for _, id := range f.entries {
-		if e := &w.table.entries[id]; e.flags&dirty != 0 {
-			p := w.arena.page(e.frame)
-			seal(w.cfg.Dir, e.block, p)
-			copy(content[int(e.block)*page.Size:], p[:])
-			e.flags &^= dirty
-			w.written++
-		}
+	content := make([]byte, int(f.size)*page.Size)
+	copy(content, old)
+	for _, e := range changed {
+		p := (*page.Page)(content[int(e.block)*page.Size:])
+		*p, e.flags = *w.arena.page(e.frame), e.flags&^dirty
+		seal(w.cfg.Dir, e.block, p)
 	}
-	return w.cfg.FS.WriteFile(ctx, path, content)
+	// PostgreSQL's tools pass over a file with this prefix, should a kill leave it.
+	temp := filepath.Join(filepath.Dir(path), "pgsql_tmp."+filepath.Base(path))
+	if err := w.cfg.FS.Stage(ctx, temp, content); err != nil {
+		return err
+	}
+	return w.cfg.FS.Rename(ctx, temp, path)
 }
