@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/bufpool"
 	"github.com/pgahead/pgahead/internal/pg/tuple"
 	"github.com/pgahead/pgahead/page"
@@ -68,8 +69,9 @@ type indexWorker struct {
 	memory int // for one batch
 
 	entries  []entry
-	keys     []byte // index tuples
-	tuples   []byte // heap tuples
+	arena    *aio.Arena // holds the next two, which never outgrow it
+	keys     []byte     // index tuples
+	tuples   []byte     // heap tuples
 	failures []error
 	ending   error // what cut the batch short
 
@@ -84,17 +86,24 @@ type indexWorker struct {
 	reads      readstream.Stats
 }
 
-func (s *indexScan) newWorker(l *lane) worker {
+func (s *indexScan) newWorker(l *lane) (worker, error) {
 	memory := int(l.cluster.options.Memory) * 3 / 8 / l.lanes
 	s.pacer.size.Store(int64(min(firstBatch, memory/page.Size)))
-	return &indexWorker{lane: l, scan: s, memory: memory}
+	arena, err := aio.NewArena(memory + memory/2 + page.Size)
+	if err != nil {
+		return nil, err
+	}
+	return &indexWorker{
+		lane: l, scan: s, memory: memory,
+		arena: arena, tuples: arena.Bytes()[:0:memory], keys: arena.Bytes()[memory:memory],
+	}, nil
 }
 
 func (w *indexWorker) take() bool {
 	s := w.scan
-	w.entries, w.keys, w.ending = w.entries[:0], w.keys[:0], nil
-	// A limit asks for no more entries than it could use.
-	for size := int(min(int64(s.pacer.next()), w.limit)); !s.ended && len(w.entries) < size && len(w.keys) < w.memory/2; {
+	size := int(min(int64(s.pacer.next()), w.limit)) // a limit asks for no more entries than it could use
+	w.entries, w.keys, w.ending = slices.Grow(w.entries[:0], size), w.keys[:0], nil
+	for !s.ended && len(w.entries) < size && len(w.keys) < w.memory/2; {
 		src, err := s.next()
 		if src == nil {
 			s.ended, w.ending = true, err
@@ -245,7 +254,7 @@ func (w *indexWorker) copyRow(heap *fork, p *page.Page, e *entry) bool {
 		e.state = invisible
 	case w.request.Count:
 		e.state, e.start, e.size = fetched, 0, 0
-	case len(w.tuples)+len(t) > max(w.memory, page.Size):
+	case len(w.tuples)+len(t) > w.memory:
 		return false
 	default:
 		e.state, e.start, e.size = fetched, uint32(len(w.tuples)), uint16(len(t))
@@ -284,5 +293,6 @@ func (w *indexWorker) closeStream() {
 
 func (w *indexWorker) close(result *Result) {
 	w.closeStream()
+	w.arena.Close()
 	result.Table.Add(w.reads)
 }

@@ -65,7 +65,7 @@ func TestCommand(t *testing.T) {
 		{"places --count", 0, "1\n", ""},
 		{"places --columns id", 0, "1\n", ""},
 		{"t --columns id --limit 1 --explain", 0, "1\n", `.*hit +read +I/Os +mean size +waits +I/O time +look-ahead distance\n +table +0 +1 +1 .*total time.*`},
-		{"--list", 0, `postgres .*database, UTF8\n.*  public.t +16.0 kB +table\n    t_pkey +16.0 kB +B-tree index\n.*s."Hidden".*`, ""},
+		{"--list", 0, `postgres .*database, UTF8\n.*  public.t +16 kB +table\n    t_pkey +16 kB +B-tree index\n.*s."Hidden".*`, ""},
 		{"places", 2, "", `.*column spot: .*point.*column "Area": .*circle.*--columns id\n`},
 		{"places --columns half", 2, "", `.*column half: it is computed.*`},
 		{"t --columns nope", 2, "", `.*no column nope; it has id, "=Note", amount\n`},

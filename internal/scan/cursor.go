@@ -80,7 +80,9 @@ func (c *cursor) nextItem() error {
 	}
 	item, err := c.leaf.Item(slot)
 	if err == nil {
-		c.key, c.ids, err = item.Entry()
+		if c.key, c.ids, err = item.Entry(); err == nil {
+			return nil
+		}
 	}
 	return c.fork.pageDamage(c.leaf.block, err)
 }

@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -35,7 +36,7 @@ func (e *DamageError) Unwrap() error { return e.Err }
 var ErrIndexDamaged = errors.New("the index is damaged")
 
 // damage blames a tuple of the fork, or with slot 0 a page, for err. It passes
-// through nil and any failure that is the machine's and not the data's.
+// through nil, an interrupt, and any failure that is the machine's and not the data's.
 func (f *fork) damage(id tuple.ID, err error) error {
 	if err == nil {
 		return nil
@@ -44,6 +45,9 @@ func (f *fork) damage(id tuple.ID, err error) error {
 		err = pageErr.Err
 	}
 	errno, fromSystem := errors.AsType[syscall.Errno](err)
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
 	if errors.Is(err, bufpool.ErrExhausted) || fromSystem && errno != syscall.EIO && !errors.Is(errno, fs.ErrNotExist) {
 		return fmt.Errorf("%s: block %d: %w", f.name, id.Block, err)
 	}

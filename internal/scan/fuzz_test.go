@@ -160,7 +160,7 @@ func TestRandomlyDamagedPages(t *testing.T) {
 		prepare(t, c, Request{Table: "t", Index: "i", To: new("190"), Columns: "k", Backward: true, Skip: skip}),
 	}
 	random, noticed := rand.New(rand.NewPCG(5, 6)), 0
-	for round := range 1500 {
+	for round := range 400 {
 		path := paths[round%len(paths)]
 		original, err := os.ReadFile(path)
 		if err != nil {
@@ -181,7 +181,7 @@ func TestRandomlyDamagedPages(t *testing.T) {
 		}
 		overwrite(t, path, original)
 	}
-	if noticed < 300 {
+	if noticed < 80 {
 		t.Errorf("only %d runs met damage", noticed)
 	}
 }

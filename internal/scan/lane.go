@@ -40,13 +40,18 @@ type lane struct {
 	rows, fromIndex int64
 }
 
-func (r *run) runLanes(newWorker func(*lane) worker) error {
+func (r *run) runLanes(newWorker func(*lane) (worker, error)) error {
 	defer context.AfterFunc(r.ctx, r.wake)()
 	var group sync.WaitGroup
 	var finishing []func()
 	for range r.lanes {
 		l := &lane{run: r, outcomes: r.cluster.newOutcomes(r.ctx), held: int(r.cluster.options.Memory) / 8 / r.lanes}
-		w := newWorker(l)
+		l.text = make([]byte, 0, l.held+writeSize)
+		w, err := newWorker(l)
+		if err != nil {
+			r.cancel(err)
+			break
+		}
 		finishing = append(finishing, func() {
 			w.close(&r.result)
 			l.closeToasters(0)
@@ -145,7 +150,7 @@ const maxHeldDamage = 1024
 // check returns err, unless it is damage that is to be skipped.
 func (l *lane) check(err error) error {
 	d, ok := err.(*DamageError)
-	if !ok || l.request.Skip == nil || l.ctx.Err() != nil {
+	if !ok || l.request.Skip == nil {
 		return err
 	}
 	if l.damage = append(l.damage, d); len(l.damage) >= maxHeldDamage {

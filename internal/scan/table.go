@@ -24,7 +24,7 @@ type tableWorker struct {
 	reads     readstream.Stats
 }
 
-func (s *tableScan) newWorker(l *lane) worker { return &tableWorker{lane: l, scan: s} }
+func (s *tableScan) newWorker(l *lane) (worker, error) { return &tableWorker{lane: l, scan: s}, nil }
 
 func (w *tableWorker) take() bool {
 	s := w.scan

@@ -68,7 +68,7 @@ func TestEveryTypeEqualsCopy(t *testing.T) {
 			"pg_authid": "rolname,rolsuper", "pg_rewrite": "ev_action", "pg_catalog.pg_proc": "proname,proargtypes,proargnames,proargmodes,prosrc",
 		} {
 			got, _ := export(t, clusters[0], Request{Table: table, Columns: columns, Header: true})
-			same(t, table, got, server.copy(t, fmt.Sprintf("%s (%s)", table, columns), "(header)"))
+			same(t, table, got, server.copy(t, fmt.Sprintf("(select %s from %s)", columns, table), "(header)"))
 		}
 	})
 }

@@ -152,7 +152,7 @@ func TestRecoveredWorkload(t *testing.T) {
 	t.Parallel()
 	crashed := workload.Crashed(t, pgtest.Newest(t), 1)
 	stock := crashed.Copy()
-	stock.Start("timezone=UTC", "synchronize_seqscans=off")
+	stock.Start("timezone=UTC", "synchronize_seqscans=off", "enable_indexonlyscan=off", "max_parallel_workers_per_gather=0")
 	server := oracle{stock.Connect("postgres")}
 	recoverDir(t, recovery.Options{DataDir: crashed.Dir})
 	c := open(t, crashed.Dir, 0)
@@ -177,7 +177,7 @@ func TestRecoveredWorkload(t *testing.T) {
 		}
 		list := strings.Join(columns, ",")
 		got, all := export(t, c, Request{Table: table.Name, Columns: list})
-		same(t, table.Name, got, server.copy(t, fmt.Sprintf("%s (%s)", table.Name, list), ""))
+		same(t, table.Name, got, server.query(t, fmt.Sprintf("select %s from only %s", list, table.Name)))
 		for _, index := range table.Indexes {
 			if index.Btree && index.Valid && !index.Partial {
 				if _, some := export(t, c, Request{Table: table.Name, Index: index.Name, Count: true}); some.Rows != all.Rows {

@@ -23,6 +23,11 @@ func appendFloat(dst []byte, f float64, width int) []byte {
 		smallest, largest, precision = float64(float32(1e-4)), 1e6, 24
 	}
 	size := math.Abs(f)
+	if width == 32 && size == 0x1p-12 {
+		// 0.000244140625 is as near to ...62 as to ...63. This is the one such tie
+		// that Go's shortest form does not round to even.
+		return strconv.AppendFloat(dst, f, 'f', 11, width)
+	}
 	if size == 0 || smallest <= size && size < largest {
 		return strconv.AppendFloat(dst, f, 'f', -1, width)
 	}
