@@ -103,7 +103,7 @@ func (w *indexWorker) take() bool {
 	s := w.scan
 	size := int(min(int64(s.pacer.next()), w.limit)) // a limit asks for no more entries than it could use
 	w.entries, w.keys, w.ending = slices.Grow(w.entries[:0], size), w.keys[:0], nil
-	for !s.ended && len(w.entries) < size && len(w.keys) < w.memory/2; {
+	for !s.ended && len(w.entries) < size && len(w.keys) < w.memory/2 {
 		src, err := s.next()
 		if src == nil {
 			s.ended, w.ending = true, err

@@ -153,6 +153,7 @@ func (r *run) openParts() (err error) {
 // it. A missing file is damage to the rows that turn out to need it.
 func (r *run) openToast(p *part) (err error) {
 	rel := p.rel.Toast
+	p.toastLost = nil
 	if rel == nil || !slices.ContainsFunc(r.columns, func(c column) bool { return c.typ.Storage.Len < 0 }) {
 		return nil
 	}
