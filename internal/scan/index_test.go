@@ -120,12 +120,12 @@ func testRanges(t *testing.T, server oracle, clusters []*Cluster) {
 			}
 		}
 	}
-	for index, order := range map[string]string{"t_icu": "icu", "t_arr": "arr"} {
+	for index, order := range map[string]string{"t_words": "words", "t_arr": "arr"} {
 		got, _ := export(t, clusters[0], Request{Table: "t", Index: index})
 		same(t, index, got, server.through(t, index, "select * from t order by "+order))
 	}
-	got, _ := export(t, clusters[0], Request{Table: "t", Index: "t_icu_pattern", From: new("B2"), To: new("a1")})
-	same(t, "text_pattern_ops", got, server.through(t, "t_icu_pattern", "select * from t where icu ~>=~ 'B2' and icu ~<=~ 'a1' order by icu using ~<~"))
+	got, _ := export(t, clusters[0], Request{Table: "t", Index: "t_words_pattern", From: new("B2"), To: new("a1")})
+	same(t, "text_pattern_ops", got, server.through(t, "t_words_pattern", "select * from t where words ~>=~ 'B2' and words ~<=~ 'a1' order by words using ~<~"))
 }
 
 func testRandomRanges(t *testing.T, server oracle, clusters []*Cluster) {
@@ -190,12 +190,12 @@ func testLimitReadsLittle(t *testing.T, c *Cluster) {
 }
 
 func testIndexRefusals(t *testing.T, c *Cluster) {
-	refusal(t, c, Request{Table: "t", Index: "t_icu", From: new("a")}, `collation "en-x-icu"`, "leave out --from")
+	refusal(t, c, Request{Table: "t", Index: "t_words", From: new("a")}, `collation "from_libc"`, "leave out --from")
 	refusal(t, c, Request{Table: "t", Index: "t_arr", To: new("{1}")}, "type _int4")
 	refusal(t, c, Request{Table: "t", Index: "t_hash"}, "not a B-tree")
 	refusal(t, c, Request{Table: "t", Index: "t_failed"}, "invalid")
 	refusal(t, c, Request{Table: "parted", Index: "parted_unfinished"}, "invalid")
-	refusal(t, c, Request{Table: "parted", Index: "parted_icu"}, "cannot be merged", "en-x-icu")
+	refusal(t, c, Request{Table: "parted", Index: "parted_words"}, "cannot be merged", "from_libc")
 	refusal(t, c, Request{Table: "parent", Index: "parent_pkey", Inherited: true}, "does not cover public.heir")
 	refusal(t, c, Request{Table: "tiny", Index: "t_i"}, `no index "t_i"`, "tiny_pkey")
 	refusal(t, c, Request{Table: "t", From: new("1")}, "need --index")

@@ -1,6 +1,8 @@
 select setseed(0.5);
+-- Not every build has ICU, nor every machine a language's locale.
+create collation from_libc (provider = libc, locale = 'C.UTF-8');
 create table t (id int, i int, l int8, s int2, d date, ts timestamp, tz timestamptz, u uuid, n numeric, f float8, b bool, y bytea,
-  c text collate "C", v varchar(40) collate "POSIX", p char(6) collate "C", nm name, icu text collate "en-x-icu", long text collate "C", arr int[], note text) with (fillfactor = 70);
+  c text collate "C", v varchar(40) collate "POSIX", p char(6) collate "C", nm name, words text collate from_libc, long text collate "C", arr int[], note text) with (fillfactor = 70);
 insert into t select id, k, (k - 150) * 10000000000, k - 150, date '2020-01-01' + k, timestamp '2020-01-01' + k * interval '90 min', timestamptz '2020-01-01 00:00+00' + k * interval '90 min',
   md5(k::text)::uuid, round((k - 150) / 8.0, id % 2 + 3) * 10 ^ (k % 3 * 4)::numeric, case k when 7 then 'NaN' else (k - 150) / 4.0 end, k % 2 = 0, decode(left(md5(k::text), 4), 'hex'),
   'k' || k, 'é' || k, 'p' || k, 'n' || k, (array['a', 'B'])[1 + k % 2] || k,
@@ -27,8 +29,8 @@ create index t_c on t (c);
 create index t_v on t (v);
 create index t_p on t (p);
 create index t_nm on t (nm);
-create index t_icu on t (icu);
-create index t_icu_pattern on t (icu text_pattern_ops);
+create index t_words on t (words);
+create index t_words_pattern on t (words text_pattern_ops);
 create index t_long on t (long);
 create index t_arr on t (arr);
 create index "T expression" on t ((i % 17), id);
@@ -77,7 +79,7 @@ insert into parted select nullif(k, 77), (array['a', 'b', 'c', 'd'])[1 + abs(k) 
   case when k % 100 = 0 then (select string_agg(md5(k || '/' || x), '') from generate_series(1, 200) x) else 'row ' || k end from generate_series(-1000, 3000) k order by random();
 create index parted_k on parted (k);
 create index parted_region on parted (region desc, k nulls first);
-create index parted_icu on parted (region collate "en-x-icu");
+create index parted_words on parted (region collate from_libc);
 create index parted_unfinished on only parted (payload);
 vacuum parted;
 create table unparted (k int) partition by range (k);
