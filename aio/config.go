@@ -122,7 +122,7 @@ type Config struct {
 	// over even cached reads to that end. The Sync method ignores it.
 	FinishInWorker bool
 
-	// TimeWorkers fills in Stats.WorkerCPU, for two system calls an operation.
+	// TimeWorkers fills in Stats.WorkerCPU, by timing a sample of the operations.
 	TimeWorkers bool
 
 	// Intercept, if set, stands between the engine and the file system.

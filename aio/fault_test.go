@@ -194,7 +194,7 @@ func TestCloseWaitsForOperations(t *testing.T) {
 	})
 }
 
-func TestIssuerWorksWhenTheQueueIsFull(t *testing.T) {
+func TestIssuerAndWaiterHelpBusyWorkers(t *testing.T) {
 	e := start(t, Config{Method: Worker, Workers: 1, QueueSize: 1, FinishInWorker: true})
 	f := create(t, e, noise(7, block))
 	busy, release := make(chan struct{}), make(chan struct{})
@@ -205,6 +205,8 @@ func TestIssuerWorksWhenTheQueueIsFull(t *testing.T) {
 	}
 	first := read(func(*Op) error { close(busy); <-release; return nil })
 	<-busy
+	// The one worker is stuck, so only the waiter can do this.
+	must(submit(t, &Op{Kind: Write, File: f, Offset: block, Buffers: [][]byte{memory(t, block)}}))
 	nothing := func(*Op) error { return nil }
 	queued, overflowed := read(nothing), read(nothing)
 	if queued.Done() || !overflowed.Done() || e.Stats().Overflows != 1 {

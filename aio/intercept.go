@@ -44,7 +44,7 @@ func (e *Engine) submitIntercepted(op *Op) {
 	}
 	go func() {
 		op.intercept()
-		if e.config.FinishInWorker {
+		if op.finishesInWorker() {
 			op.finish()
 		}
 		op.complete()

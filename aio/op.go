@@ -84,7 +84,10 @@ func (op *Op) Wait() (n int, err error) {
 			op.fail(ErrClosed)
 			op.signal()
 		}
-	case !op.Done():
+	case op.Done():
+	case op.engine.workers.withdraw(op):
+		op.engine.performHere(op)
+	default:
 		start := time.Now()
 		op.pending.Wait()
 		op.blocked(start)
@@ -179,6 +182,10 @@ func (op *Op) fail(cause error) {
 	default:
 		op.err = op.File.pathError(op.Kind, fmt.Errorf("offset %d: %w", op.position(), cause))
 	}
+}
+
+func (op *Op) finishesInWorker() bool {
+	return op.Finish != nil && op.engine.config.FinishInWorker && op.engine.workers != nil
 }
 
 func (op *Op) finish() {

@@ -166,7 +166,7 @@ func (r *ring) reap() {
 func (r *ring) conclude(op *Op) {
 	w := r.engine.workers
 	switch {
-	case op.settled() && (op.Finish == nil || !r.engine.config.FinishInWorker):
+	case op.settled() && !op.finishesInWorker():
 		op.complete()
 	case !w.offer(op):
 		go func() {

@@ -129,7 +129,7 @@ func (e *Engine) takeFromCache(op *Op) bool {
 		}
 		op.buffered, known = true, state == resident
 	}
-	if op.Finish != nil && e.config.FinishInWorker && e.workers != nil {
+	if op.finishesInWorker() {
 		return false
 	}
 	var space [maxVectors]unix.Iovec

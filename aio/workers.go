@@ -2,6 +2,7 @@ package aio
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -9,73 +10,110 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// timingStride is how many operations there are to one that is timed. Timing
+// ties a worker to its thread, which would slow what it measures.
+const timingStride = 7
+
 // workers is a pool that grows on demand, behind a bounded queue. It is the
 // Worker method, and under IOUring it takes what the ring cannot finish.
+//
+// Whoever would only wait does the work instead: an issuer who finds the queue
+// full, and a waiter who finds the operation still in it. So many readers are
+// never held to the pace of a few workers, whatever the queue's size.
 type workers struct {
 	engine  *Engine
-	queue   chan *Op
-	load    atomic.Int32 // operations queued or being done
-	started atomic.Int32
 	running sync.WaitGroup
+	worked  atomic.Int64
+
+	mu            sync.Mutex
+	arrived       sync.Cond
+	queue         []*Op // oldest first
+	started, idle int   // idle leaves out those who have been signalled
+	closed        bool
 }
 
 func newWorkers(e *Engine) *workers {
-	return &workers{engine: e, queue: make(chan *Op, e.config.QueueSize)}
+	w := &workers{engine: e, queue: make([]*Op, 0, e.config.QueueSize)}
+	w.arrived.L = &w.mu
+	return w
 }
 
 // offer queues op unless the queue is full.
 func (w *workers) offer(op *Op) bool {
-	wanted := min(w.load.Add(1), int32(w.engine.config.Workers))
-	for n := w.started.Load(); n < wanted; n = w.started.Load() {
-		if w.started.CompareAndSwap(n, n+1) {
-			w.running.Go(w.run)
-		}
-	}
-	select {
-	case w.queue <- op:
-		return true
-	default:
-		w.load.Add(-1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.queue) == cap(w.queue) {
 		return false
 	}
+	w.queue = append(w.queue, op)
+	if w.idle > 0 {
+		w.idle--
+		w.arrived.Signal()
+		w.engine.counters.wakeups.Add(1)
+	} else if w.started < w.engine.config.Workers {
+		w.started++
+		w.running.Go(w.run)
+	}
+	return true
+}
+
+// withdraw takes op out of the queue, if it is there and need not finish on a worker.
+func (w *workers) withdraw(op *Op) bool {
+	if w == nil || op.finishesInWorker() {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	i := slices.Index(w.queue, op)
+	if i >= 0 {
+		w.queue = slices.Delete(w.queue, i, i+1)
+	}
+	return i >= 0
+}
+
+// take waits for an operation. It returns nil once the pool is closed.
+func (w *workers) take() *Op {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.queue) == 0 {
+		if w.closed {
+			return nil
+		}
+		w.idle++
+		w.arrived.Wait()
+	}
+	op := w.queue[0]
+	w.queue = slices.Delete(w.queue, 0, 1)
+	return op
 }
 
 func (w *workers) run() {
-	for {
-		var op *Op
-		select {
-		case op = <-w.queue:
-		default:
-			if op = <-w.queue; op != nil {
-				w.engine.counters.wakeups.Add(1)
-			}
-		}
-		if op == nil {
-			return
-		}
+	for op := w.take(); op != nil; op = w.take() {
 		w.work(op)
-		w.load.Add(-1)
 		op.complete()
 	}
 }
 
 // work does what remains of op, short of completing it.
 func (w *workers) work(op *Op) {
-	if w.engine.config.TimeWorkers {
+	if w.engine.config.TimeWorkers && w.worked.Add(1)%timingStride == 0 {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		start := threadCPU()
-		defer func() { w.engine.counters.workerCPU.Add(int64(threadCPU() - start)) }()
+		defer func() { w.engine.counters.workerCPU.Add(timingStride * int64(threadCPU()-start)) }()
 	}
 	op.perform()
-	if w.engine.config.FinishInWorker {
+	if op.finishesInWorker() {
 		op.finish()
 	}
 }
 
 // close stops the workers. Nothing may be in flight.
 func (w *workers) close() {
-	close(w.queue)
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	w.arrived.Broadcast()
 	w.running.Wait()
 }
 
