@@ -1,0 +1,222 @@
+package proof
+
+import (
+	"fmt"
+	"hash/maphash"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/diff"
+	"github.com/pgahead/pgahead/internal/pgserver"
+	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/workload"
+	"github.com/pgahead/pgahead/recovery"
+)
+
+// A patient is a cluster that needs recovery, and that a test interrupts the
+// recovery of over and over.
+type patient struct {
+	*pgtest.Cluster
+	stage
+	before    tree
+	reference string // PostgreSQL's own recovery of before
+	promote   bool
+
+	seed   maphash.Seed
+	judged map[uint64]bool
+}
+
+func newPatient(t *testing.T, c *pgtest.Cluster) *patient {
+	reference := c.Copy()
+	reference.Open()
+	p := &patient{Cluster: c, stage: stage{dir: c.Dir}, reference: reference.Dir, seed: maphash.MakeSeed(), judged: map[uint64]bool{}}
+	p.before = p.read(t)
+	return p
+}
+
+// A small patient has a little of everything that recovery writes, in few
+// enough operations that a test can spoil each in turn.
+var (
+	smallPast = []string{
+		"alter database template0 is_template false", "drop database template0",
+		"alter database template1 is_template false", "drop database template1",
+		"create table t (id int primary key, n int); create table dropped (); select pg_replication_origin_create('o')",
+		"insert into t select g, 0 from generate_series(1, 3000) g",
+		"begin", "drop table dropped", "prepare transaction 'old'", "checkpoint",
+	}
+	smallWork = []string{
+		"commit prepared 'old'", "delete from t where id > 1000", "vacuum t", "reindex index pg_class_oid_index",
+		"insert into t select g, 1 from generate_series(5000, 5500) g", "select pg_replication_origin_advance('o', '1/1')",
+		"begin", "select from t where id = 1 for share", "savepoint s", "update t set n = 2 where id = 1", "prepare transaction 'new'",
+	}
+)
+
+func smallCrashed(t *testing.T, pg pgtest.Install) *patient {
+	c := pgtest.Start(t, pg, "track_commit_timestamp=on")
+	c.Exec(slices.Concat(smallPast, smallWork)...)
+	c.Crash()
+	return newPatient(t, c)
+}
+
+// smallPromoted is a base backup to be promoted at a target, past which lies
+// a change that must never be replayed.
+func smallPromoted(t *testing.T, pg pgtest.Install) *patient {
+	c := pgtest.New(t, pg, pgtest.Options{Settings: []string{"track_commit_timestamp=on"}})
+	archive := c.Archive()
+	c.Start()
+	c.Exec(smallPast...)
+	base := c.Backup()
+	c.Exec(append(smallWork, "select pg_create_restore_point('here')", "delete from t where id > 1")...)
+	c.SwitchWAL()
+	c.Crash()
+	p := newRestored(t, base, archive, "recovery_target_name=here")
+	p.promote = true
+	return p
+}
+
+func newRestored(t *testing.T, base *pgtest.Cluster, archive string, settings ...string) *patient {
+	base.Configure(append(settings, "archive_mode=off", "restore_command="+pgserver.RestoreCommand(archive))...)
+	base.WriteFile("recovery.signal", "")
+	return newPatient(t, base)
+}
+
+// smallInstalls are the versions on which every operation is spoilt in turn.
+func smallInstalls(t *testing.T) []pgtest.Install {
+	if _, soak := soakTrials(t); soak {
+		return pgtest.Majors(t)
+	}
+	return pgtest.Majors(t)[:1]
+}
+
+// sturdy are the settings under which every interruption must be harmless.
+var sturdy = []string{"full_page_writes=on", "wal_level=replica"}
+
+// scenesWithout leaves scenes out. The scene "server" turns full_page_writes
+// off for a while.
+func scenesWithout(names ...string) []string {
+	return slices.DeleteFunc(workload.Scenes(), func(s string) bool { return slices.Contains(names, s) })
+}
+
+// crashedPatient was killed in the midst of the seeded workload.
+func crashedPatient(t *testing.T, pg pgtest.Install, seed uint64) *patient {
+	w := workload.New(t, pg, seed, sturdy...)
+	w.Start()
+	w.Play(scenesWithout("server", "database")...)
+	w.Interrupt()
+	w.Crash()
+	return newPatient(t, w.Cluster)
+}
+
+// restoredPatient is a base backup with the seeded workload in its archive.
+func restoredPatient(t *testing.T, pg pgtest.Install, seed uint64) *patient {
+	w := workload.New(t, pg, seed, sturdy...)
+	archive := w.Archive()
+	w.Start()
+	base := w.Backup()
+	w.Play(scenesWithout("server")...)
+	w.Interrupt()
+	w.Exec("checkpoint")
+	w.SwitchWAL()
+	w.Crash()
+	return newRestored(t, base, archive)
+}
+
+// TestInterruptedWorkload kills the recovery of the seeded workload, fills its
+// disk and cuts its power. PGAHEAD_KILLS sets the number of kills, and every
+// ten of them get a new seed, in turn on each version and kind of patient.
+func TestInterruptedWorkload(t *testing.T) {
+	kills, majors := 4, pgtest.Majors(t)
+	if n, soak := soakTrials(t); soak {
+		kills = n
+	} else if testing.Short() {
+		kills = 2
+	}
+	patients := max(2, kills/10)
+	for i := range patients {
+		seed, kind, build := firstSeed(t)+uint64(i), "crashed", crashedPatient
+		if seed%2 == 0 {
+			kind, build = "restored", restoredPatient
+		}
+		pg := majors[(seed+seed/uint64(len(majors)))%uint64(len(majors))]
+		t.Run(fmt.Sprintf("%s/%s/seed%d", pg, kind, seed), func(t *testing.T) {
+			p, random, share := build(t, pg, seed), rand.New(rand.NewPCG(seed, 0)), (kills+i)/patients
+			p.killAtRandom(t, random, share)
+			p.fillDiskAtRandom(t, random, max(1, share/3))
+			p.losePowerAtRandom(t, random, max(1, share/3))
+		})
+	}
+}
+
+func soakTrials(t *testing.T) (n int, soak bool) {
+	n = int(numberFromEnv(t, "PGAHEAD_KILLS", 0))
+	return n, n > 0
+}
+
+// recoverThrough recovers the directory as it is, with intercept between
+// pgahead and the disk. Syncs stop there, since no test cuts the real power.
+func (p *patient) recoverThrough(t *testing.T, intercept aio.Interceptor) error {
+	config := aio.Config{Intercept: func(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
+		if c.Kind == aio.Fsync {
+			next = func(aio.Call) (int, error) { return 0, nil }
+		}
+		if intercept == nil {
+			return next(c)
+		}
+		return intercept(c, next)
+	}}
+	_, err := recovery.Run(t.Context(), recovery.Options{DataDir: p.Dir, Promote: p.promote, IO: config, Memory: 4 << 20})
+	return err
+}
+
+// judge holds what an interruption left to both promises: PostgreSQL alone
+// recovers it to the reference's bytes, and so does a second run of pgahead.
+func (p *patient) judge(t *testing.T, left tree, what string) {
+	t.Helper()
+	key := left.fingerprint(p.seed)
+	if p.judged[key] {
+		return
+	}
+	p.judged[key] = true
+
+	p.become(t, left)
+	p.Give()
+	if err := p.Cluster.Cluster.Open(t.Context()); err == nil {
+		// No record repairs a torn page of a free space map. The server
+		// starts it afresh when it next needs it.
+		p.compare(t, what+", then PostgreSQL alone", diff.Invalid)
+	} else if !p.mayRefuse(left) {
+		t.Fatalf("%s, then PostgreSQL alone: %v", what, err)
+	}
+
+	p.become(t, left)
+	if err := p.recoverThrough(t, nil); err != nil {
+		t.Fatalf("%s, then a second recover: %v", what, err)
+	}
+	p.Open()
+	p.compare(t, what+", then a second recover")
+}
+
+// mayRefuse reports whether the server's refusal to start came at one of the
+// two moments when it may: in the midst of a promotion, or when pg_control has
+// moved and a prepared transaction's file lacks the name that goes with it.
+func (p *patient) mayRefuse(left tree) bool {
+	if _, promoting := left["pgahead.promotion"]; promoting && strings.Contains(p.Log(), "FATAL:") {
+		return true
+	}
+	const control = "global/pg_control"
+	return p.Install.Major >= 17 && !slices.Equal(left[control].data[32:40], p.before[control].data[32:40]) &&
+		strings.Contains(p.Log(), `FATAL:  could not open file "pg_twophase/`)
+}
+
+func (p *patient) compare(t *testing.T, what string, allowed ...diff.Kind) {
+	t.Helper()
+	result, err := diff.Run(t.Context(), p.Dir, p.reference, diff.Options{})
+	noError(t, err)
+	result.Differences = slices.DeleteFunc(result.Differences, func(d diff.Difference) bool { return slices.Contains(allowed, d.Kind) })
+	if err := result.Err(); err != nil {
+		t.Fatalf("%s: %v", what, err)
+	}
+}
