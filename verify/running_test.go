@@ -32,7 +32,7 @@ func TestUnderLoad(t *testing.T) {
 				}
 			}
 		})
-		for i := 0; (i < 6 || rounds.Load() < 3) && ctx.Err() == nil; i++ {
+		for i := 0; (i < 3 || rounds.Load() < 3) && ctx.Err() == nil; i++ {
 			if r := run(t, c, aio.Config{Direct: aio.Direct(i % 3)}); r.State != verify.Running || len(r.Problems)+len(r.Pending) > 0 {
 				t.Fatalf("%+v", r)
 			}

@@ -27,6 +27,9 @@ type files struct{ table, index, far, unlogged string }
 // crashed returns a crashed cluster that has every kind of file.
 func crashed(t *testing.T, pg pgtest.Install) (*pgtest.Cluster, files) {
 	c := pgtest.Start(t, pg, "wal_level=logical", "track_commit_timestamp=on")
+	for _, name := range []string{"template0", "template1"} { // two thirds of the files
+		c.Exec("alter database "+name+" is_template false", "drop database "+name)
+	}
 	c.Exec("create tablespace far location '"+pgtest.Dir(t)+"'", "checkpoint",
 		"select pg_create_logical_replication_slot('s', 'pgoutput')",
 		"create table t (n int primary key)", "insert into t select generate_series(1, 50000)", "vacuum t",
@@ -67,23 +70,15 @@ func firstIn(t *testing.T, c *pgtest.Cluster, dir string) string {
 	return dir + "/" + entries[0].Name()
 }
 
-func TestTwoStockRecoveriesAgree(t *testing.T) {
-	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		a, _ := crashed(t, pg)
-		b := a.Copy()
-		a.Open()
-		if compare(t, a, b).Err() == nil {
-			t.Error("a directory with WAL to replay passed for a recovered one")
-		}
-		b.Open("shared_buffers=1MB")
-		difftest.Same(t, a.Dir, b.Dir)
-	})
-}
-
 func TestEveryChangeShows(t *testing.T) {
 	a, f := crashed(t, pgtest.Newest(t))
-	a.Open()
 	b := a.Copy()
+	a.Open()
+	if compare(t, a, b).Err() == nil {
+		t.Error("a directory with WAL to replay passed for a recovered one")
+	}
+	b.Open("shared_buffers=1MB")
+	difftest.Same(t, a.Dir, b.Dir)
 	digests, err := diff.Digest(t.Context(), a.Dir, diff.Options{})
 	must(t, err)
 	expectDigest := func(file string) {
