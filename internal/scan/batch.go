@@ -86,9 +86,11 @@ type indexWorker struct {
 	reads      readstream.Stats
 }
 
+// batchMemory is what one lane's batch may take.
+func (r *run) batchMemory() int { return int(r.cluster.options.Memory) * 3 / 8 / r.lanes }
+
 func (s *indexScan) newWorker(l *lane) (worker, error) {
-	memory := int(l.cluster.options.Memory) * 3 / 8 / l.lanes
-	s.pacer.size.Store(int64(min(firstBatch, memory/page.Size)))
+	memory := s.run.batchMemory()
 	arena, err := aio.NewArena(memory + memory/2 + page.Size)
 	if err != nil {
 		return nil, err
@@ -291,8 +293,8 @@ func (w *indexWorker) closeStream() {
 	}
 }
 
-func (w *indexWorker) close(result *Result) {
+func (w *indexWorker) close() readstream.Stats {
 	w.closeStream()
 	w.arena.Close()
-	result.Table.Add(w.reads)
+	return w.reads
 }

@@ -38,6 +38,7 @@ type source struct {
 
 func newIndexScan(r *run) (*indexScan, error) {
 	s := &indexScan{run: r}
+	s.pacer.size.Store(int64(min(firstBatch, r.batchMemory()/page.Size)))
 	var ahead readstream.Options
 	if pins := r.cluster.pool.Pages() / 8 / max(len(r.parts), 1); pins >= 4 {
 		ahead.MaxPins = pins

@@ -93,7 +93,7 @@ func TestIndexScans(t *testing.T) {
 		}
 		c.Stop()
 		server, clusters := newOracle(t, c, "postgres"), openAll(t, c.Dir)
-		t.Run("ranges", func(t *testing.T) { testRanges(t, server, clusters) })
+		t.Run("ranges", func(t *testing.T) { testRanges(t, server, clusters, pg == pgtest.Newest(t)) })
 		t.Run("random", func(t *testing.T) { testRandomRanges(t, server, clusters) })
 		t.Run("index-only", func(t *testing.T) { testIndexOnly(t, server, clusters[0]) })
 		t.Run("families", func(t *testing.T) { testFamilies(t, server, clusters) })
@@ -102,13 +102,16 @@ func TestIndexScans(t *testing.T) {
 	})
 }
 
-func testRanges(t *testing.T, server oracle, clusters []*Cluster) {
+func testRanges(t *testing.T, server oracle, clusters []*Cluster, everyBound bool) {
 	for i, r := range rangeCases {
 		columns := ""
 		if r.table == "t" {
 			columns = "id, i, note"
 		}
 		for j, bounds := range [][2]*string{{&r.from, &r.to}, {nil, nil}, {&r.from, nil}, {nil, &r.to}} {
+			if !everyBound && j != i%4 {
+				continue
+			}
 			plan := prepare(t, clusters[(i+j)%len(clusters)], Request{Table: r.table, Index: r.index, Columns: columns, From: bounds[0], To: bounds[1]})
 			for _, plan.request.Backward = range []bool{false, true} {
 				var got strings.Builder

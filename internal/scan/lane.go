@@ -5,7 +5,9 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/readstream"
 )
 
 // worker is one lane's share of a table scan or an index scan.
@@ -15,8 +17,8 @@ type worker interface {
 	take() bool
 	// work reads the unit and gives its rows to the lane.
 	work() error
-	// close releases what the worker holds, and adds what it read to the result.
-	close(*Result)
+	// close releases what the worker holds, and returns what it read of the table.
+	close() readstream.Stats
 }
 
 // errLimit ends the work when enough rows have been written.
@@ -43,34 +45,42 @@ type lane struct {
 func (r *run) runLanes(newWorker func(*lane) (worker, error)) error {
 	defer context.AfterFunc(r.ctx, r.wake)()
 	var group sync.WaitGroup
-	var finishing []func()
 	for range r.lanes {
-		l := &lane{run: r, outcomes: r.cluster.newOutcomes(r.ctx), held: int(r.cluster.options.Memory) / 8 / r.lanes}
-		l.text = make([]byte, 0, l.held+writeSize)
-		w, err := newWorker(l)
-		if err != nil {
-			r.cancel(err)
-			break
-		}
-		finishing = append(finishing, func() {
-			w.close(&r.result)
-			l.closeToasters(0)
-			r.result.Toast.Add(l.toastReads)
-		})
 		group.Go(func() {
-			if err := l.loop(w); err != nil {
+			if err := r.runLane(newWorker); err != nil {
 				r.cancel(err)
 			}
 		})
 	}
 	group.Wait()
-	for _, finish := range finishing {
-		finish()
-	}
 	if err := context.Cause(r.ctx); err != errLimit {
 		return err
 	}
 	return nil
+}
+
+func (r *run) runLane(newWorker func(*lane) (worker, error)) error {
+	l := &lane{run: r, outcomes: r.cluster.newOutcomes(r.ctx), held: int(r.cluster.options.Memory) / 8 / r.lanes}
+	// Only a row larger than writeSize moves the text to the collected heap.
+	arena, err := aio.NewArena(l.held + 2*writeSize)
+	if err != nil {
+		return err
+	}
+	defer arena.Close()
+	l.text = arena.Bytes()[:0]
+	w, err := newWorker(l)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		reads := w.close()
+		l.closeToasters(0)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.result.Table.Add(reads)
+		r.result.Toast.Add(l.toastReads)
+	}()
+	return l.loop(w)
 }
 
 func (l *lane) loop(w worker) error {

@@ -45,7 +45,7 @@ type run struct {
 	taking  sync.Mutex // guards tickets and the source of units
 	tickets int64
 
-	mu      sync.Mutex
+	mu      sync.Mutex   // guards turned, and the reads in result
 	turned  sync.Cond    // turn has moved on, or the run has failed
 	turn    atomic.Int64 // the ticket whose lane may use the fields below
 	out     io.Writer

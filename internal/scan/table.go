@@ -90,7 +90,7 @@ func (w *tableWorker) closeStream() {
 	}
 }
 
-func (w *tableWorker) close(result *Result) {
+func (w *tableWorker) close() readstream.Stats {
 	w.closeStream()
-	result.Table.Add(w.reads)
+	return w.reads
 }

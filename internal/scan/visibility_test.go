@@ -146,6 +146,26 @@ func TestBackupIsReadOncePromoted(t *testing.T) {
 	same(t, "t", got, "1\n2\n7\n")
 }
 
+func TestStandbyIsReadOnlyAtAShutdown(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.Start(t, pgtest.Newest(t))
+	primary.Exec("create table t as select 1 n")
+	standby := primary.Backup("--write-recovery-conf")
+	standby.Start()
+	primary.Exec("insert into t values (2)")
+	standby.WaitUntil("select count(*) = 2 from t")
+	standby.Stop()
+	needsRecovery(t, standby.Dir, "--promote")
+
+	standby.Start()
+	standby.WaitUntil("select count(*) = 1 from pg_stat_wal_receiver where status = 'streaming'")
+	primary.Stop()
+	standby.WaitUntil(fmt.Sprintf("select pg_last_wal_replay_lsn() > '%s'", primary.ControlData()["Latest checkpoint location"]))
+	standby.Stop()
+	got, _ := export(t, open(t, standby.Dir, 0), Request{Table: "t"})
+	same(t, "t", got, "1\n2\n")
+}
+
 // Every table and B-tree that the workload leaves, after pgahead's recovery,
 // against a server that recovered by itself.
 func TestRecoveredWorkload(t *testing.T) {

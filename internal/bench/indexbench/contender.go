@@ -245,7 +245,8 @@ func (s scanner) export(ctx context.Context, q query, w io.Writer) error {
 	return err
 }
 
-// peakBytes is the most memory that a process had resident.
+// peakBytes is the most memory that a process had resident. Linux counts from
+// the fork, so it is never less than the benchmark itself then held.
 func peakBytes(state *os.ProcessState) int64 {
 	peak := state.SysUsage().(*syscall.Rusage).Maxrss
 	if runtime.GOOS == "darwin" {
