@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
@@ -33,7 +34,12 @@ func (r *replayer) persistAll(ctx context.Context) error {
 func (r *replayer) closeWAL(ctx context.Context) error {
 	tail, tli, size := r.reader.Tail(), r.history.At(r.end), r.control.SegmentSize
 	closed := r.newest.shutdown && r.newest.lsn == r.last
-	if name := size.Name(tli, tail.Resume); !closed && r.archiveStatus(name) != "" && !r.endAccepted() {
+	if tail.End != r.end {
+		return fmt.Errorf("replay ended at %s and the WAL at %s, so nothing can be appended", r.end, tail.End)
+	}
+	// A backup of a standby marks its last segment as archived, finished or not.
+	name, fromStandby := size.Name(tli, tail.Resume), r.label != nil && r.label.FromStandby
+	if !closed && !fromStandby && r.archiveStatus(name) != "" && !r.endAccepted() {
 		return fmt.Errorf("the WAL breaks off at %s (%s), though %s is marked as complete for the archiver\n%w. Restore that file from the archive; to give its rest up, run again with --accept-end %s",
 			r.end, r.whyEnded(), name, errBroken, r.end)
 	}
@@ -55,6 +61,11 @@ func (r *replayer) closeWAL(ctx context.Context) error {
 			w.Append(uint8(wal.XLOG), uint8(xlog.OverwriteContrecord), 0, walfmt.MainData(body))
 		}
 		final = r.appendCheckpoint(w, tli, tli)
+		if fromStandby {
+			if err := r.remove(ctx, filepath.Join("pg_wal", "archive_status", name+".done")); err != nil {
+				return err
+			}
+		}
 		if err := r.writePages(ctx, tli, w); err != nil {
 			return err
 		}

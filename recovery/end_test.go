@@ -131,6 +131,8 @@ func TestValidWALBeyondDamage(t *testing.T) {
 			edit(t, path, func(data []byte) { clear(data[offset&^8191:][:8192]) })
 			return nil
 		},
+		"half a segment":  func(path string, _ int64) error { return os.Truncate(path, segment/2) },
+		"empty segment":   func(path string, _ int64) error { return os.Truncate(path, 0) },
 		"missing segment": func(path string, _ int64) error { return os.Remove(path) },
 	} {
 		t.Run(name, func(t *testing.T) {

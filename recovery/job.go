@@ -59,6 +59,7 @@ type job struct {
 	settings
 
 	local, source archive.Source // pg_wal alone, and every source in turn
+	inPlace       *inPlaceSource // nil without Options.Archive
 	history       wal.History
 	// current is the checkpoint from which the server would start now.
 	current checkpoint
@@ -100,7 +101,7 @@ func (j *job) open(ctx context.Context) error {
 		return err
 	}
 	j.fs, j.control = durable.New(j.engine, j.dir.FileMode(), j.dir.DirMode()), *j.dir.Control
-	j.local = archive.OpenWAL(j.dir.Join("pg_wal"), j.control.SegmentSize)
+	j.local = localSource{archive.OpenWAL(j.dir.Join("pg_wal"), j.control.SegmentSize)}
 	j.source = j.local
 	if err := j.readMode(ctx); err != nil {
 		return err
@@ -156,7 +157,10 @@ func (j *job) readMode(ctx context.Context) error {
 	switch {
 	case j.standby || j.dir.Has(recoverySignal):
 		j.mode = signalled
-	case j.label != nil || j.wasInRecovery() || j.control.State == control.InCrashRecovery && j.control.MinRecoveryPoint != 0:
+	case j.label != nil || j.wasInRecovery():
+		j.mode = copied
+	case j.control.State == control.InCrashRecovery && j.control.MinRecoveryTimeline == j.control.Copy.Timeline:
+		// It has a minimum recovery point, and not from a promotion.
 		j.mode = copied
 	}
 	return nil
@@ -212,7 +216,8 @@ func (j *job) checkMode() error {
 		return j.checkSignalled()
 	case len(j.overrides) > 0 || j.opt.Follow:
 		if j.opt.Promote && j.mode == crashed && j.control.Copy.PrevTimeline != j.control.Copy.Timeline {
-			return nil // the same command again, after it has promoted
+			j.opt.Follow = false // the same command again, after it has promoted
+			return nil
 		}
 		return fmt.Errorf("%s has no signal file, so the server would ignore a target, a timeline and an archive: create %s or %s in it first", j.dir.Path, recoverySignal, standbySignal)
 	case j.label == nil && j.wasInRecovery() && !j.opt.Promote:

@@ -221,7 +221,7 @@ func (r *replayer) handBack(ctx context.Context) error {
 		if err := r.restart(ctx); err != nil {
 			return err
 		}
-		if err := r.checkWhole(); err != nil {
+		if err := r.checkWhole(); err != nil && r.consistent {
 			return err
 		}
 	}
@@ -238,7 +238,7 @@ func (r *replayer) checkWhole() error {
 	if err := r.window.Missing(); err != nil {
 		return fmt.Errorf("%w\nThe directory lacks data that the WAL does not restore. After a crash the server skips such changes silently; from a backup it stops", err)
 	}
-	if path := r.spaces.StandIn(); path != "" && r.mode != crashed && !r.inPlace {
+	if path := r.spaces.StandIn(); path != "" && r.mode != crashed && !r.allowInPlace {
 		return fmt.Errorf("%s is a directory, not a link, and the server would refuse it: restore that tablespace and its link, or set allow_in_place_tablespaces", path)
 	}
 	return nil

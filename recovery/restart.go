@@ -34,6 +34,9 @@ func (r *replayer) beforeWrite(ctx context.Context) error {
 	if r.mode == copied && r.label == nil && r.control.MinRecoveryPoint >= point {
 		return nil
 	}
+	if err := r.syncArchive(ctx); err != nil {
+		return err
+	}
 	return r.updateControl(ctx, func(c *control.File) {
 		if c.MinRecoveryPoint < point {
 			c.MinRecoveryPoint, c.MinRecoveryTimeline = point, r.history.At(point-1)
@@ -105,14 +108,14 @@ func (r *replayer) restart(ctx context.Context) error {
 	if err := r.persist(ctx, r.newest.Redo); err != nil {
 		return err
 	}
+	if err := r.markUnsignalled(ctx); err != nil {
+		return err
+	}
 	if err := r.startFrom(ctx, r.newest, r.pending, r.ledger); err != nil {
 		return err
 	}
-	if r.mode == copied && r.control.State != control.InCrashRecovery && !r.opt.Promote {
-		// This tells the next run that no signal file has gone missing.
-		if err := r.updateControl(ctx, func(c *control.File) { c.State = control.InCrashRecovery }); err != nil {
-			return err
-		}
+	if err := r.markUnsignalled(ctx); err != nil {
+		return err
 	}
 	r.restartedAt = time.Now()
 	for len(r.copies) > 0 && r.copies[0].end <= r.current.Redo {
@@ -122,6 +125,15 @@ func (r *replayer) restart(ctx context.Context) error {
 		r.warnf("archive_cleanup_command: %v", err)
 	}
 	return r.liftGuard(ctx)
+}
+
+// markUnsignalled tells the next run on a backup without a signal file that
+// none has gone missing. A standby's label forbids that state until it is retired.
+func (j *job) markUnsignalled(ctx context.Context) error {
+	if j.mode != copied || j.opt.Promote || j.control.State == control.InCrashRecovery || j.label != nil && j.label.FromStandby {
+		return nil
+	}
+	return j.updateControl(ctx, func(c *control.File) { c.State = control.InCrashRecovery })
 }
 
 // startFrom points pg_control at a checkpoint whose effects are durable, and

@@ -69,24 +69,31 @@ func (j *job) localSegments() ([]string, error) {
 // in the page cache only. The function that it returns waits for that.
 func (j *job) syncWAL(ctx context.Context) func() error {
 	names, err := j.localSegments()
+	paths := []string{j.walPath("")}
+	for _, name := range names {
+		paths = append(paths, j.walPath(name))
+	}
 	done := make(chan error, 1)
-	go func() {
-		var syncs errgroup.Group
-		syncs.SetLimit(4)
-		for _, name := range append(names, "") {
-			syncs.Go(func() error {
-				file, err := j.fs.Open(j.walPath(name), os.O_RDONLY)
-				if errors.Is(err, fs.ErrNotExist) {
-					return nil
-				} else if err != nil {
-					return err
-				}
-				return errors.Join(file.Sync(ctx), file.Close())
-			})
-		}
-		done <- errors.Join(err, syncs.Wait())
-	}()
+	go func() { done <- errors.Join(err, j.syncFiles(ctx, paths)) }()
 	return sync.OnceValue(func() error { return <-done })
+}
+
+// syncFiles syncs those of some files that are still there.
+func (j *job) syncFiles(ctx context.Context, paths []string) error {
+	var syncs errgroup.Group
+	syncs.SetLimit(8)
+	for _, path := range paths {
+		syncs.Go(func() error {
+			file, err := j.fs.Open(path, os.O_RDONLY)
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			return errors.Join(file.Sync(ctx), file.Close())
+		})
+	}
+	return syncs.Wait()
 }
 
 // estimateEnd guesses where the WAL ends, for a progress bar, or returns 0.

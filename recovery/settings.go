@@ -19,9 +19,9 @@ import (
 
 // settings is the server's configuration, with the options laid over it.
 type settings struct {
-	hintsLogged bool
-	archiveMode string // off, on or always
-	inPlace     bool   // allow_in_place_tablespaces
+	hintsLogged  bool
+	archiveMode  string // off, on or always
+	allowInPlace bool   // allow_in_place_tablespaces
 
 	// The rest applies only with a signal file.
 	target         target.Target
@@ -52,7 +52,7 @@ func (j *job) readSettings() error {
 		return err
 	}
 	j.hintsLogged = j.control.Checksums || logHints
-	if j.inPlace, err = file.Bool("allow_in_place_tablespaces", false); err != nil {
+	if j.allowInPlace, err = file.Bool("allow_in_place_tablespaces", false); err != nil {
 		return err
 	}
 	j.archiveMode = "off"

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/archive"
@@ -48,53 +47,9 @@ func decodeCheckpoint(rec *wal.Record, parameters control.Parameters) (checkpoin
 // consistency is what replay must pass before the data is whole.
 type consistency struct {
 	minPoint               wal.LSN
+	minTimeline            wal.Timeline
 	backupStart, backupEnd wal.LSN // backupEnd is 0 until it is known
 	endRequired            bool
-}
-
-func (j *job) openSources() error {
-	if j.mode != signalled {
-		return nil
-	}
-	opts := archive.Options{
-		Follow: j.opt.Follow, Memory: j.sourceMemory(), Jobs: j.opt.Jobs, Warn: j.opt.Warn,
-		Fetches: j.opt.Fetches, RestartFile: j.restartFile,
-	}
-	if j.opt.DryRun {
-		opts.Spool = os.TempDir()
-	}
-	var remote archive.Source
-	var err error
-	switch {
-	case j.opt.Archive != "":
-		if remote, err = archive.OpenDir(j.engine, j.opt.Archive, j.control.SegmentSize, opts); err != nil {
-			return err
-		}
-		if err := archive.CheckRestoreCommand(j.opt.Archive); err != nil && !j.opt.Promote {
-			j.warnf("%v", err)
-		}
-	case j.restoreCommand != "":
-		if remote, err = archive.OpenCommand(j.restoreCommand, j.dir.Path, j.control.SegmentSize, opts); err != nil {
-			return err
-		}
-	default:
-		return nil
-	}
-	j.source = archive.Chain(remote, j.local)
-	return nil
-}
-
-// sourceMemory is the share of the memory for decompressing an archive.
-func (j *job) sourceMemory() int64 {
-	if j.opt.Archive == "" {
-		return 0
-	}
-	return min(j.opt.Memory/4, 256<<20)
-}
-
-// restartFile names the oldest segment that recovery may need again.
-func (j *job) restartFile() string {
-	return j.control.SegmentSize.Name(j.current.Timeline, j.current.Redo)
 }
 
 func (j *job) newReader(source wal.Source, start wal.LSN, retain int) (*wal.Reader, error) {
@@ -109,13 +64,21 @@ func (j *job) newReader(source wal.Source, start wal.LSN, retain int) (*wal.Read
 func (j *job) findStart(ctx context.Context) error {
 	c := &j.control
 	j.current = checkpoint{Checkpoint: c.Copy, lsn: c.Checkpoint}
-	j.goal = consistency{c.MinRecoveryPoint, c.BackupStart, c.BackupEnd, c.BackupEndRequired}
+	j.goal = consistency{c.MinRecoveryPoint, c.MinRecoveryTimeline, c.BackupStart, c.BackupEnd, c.BackupEndRequired}
 	if l := j.label; l != nil {
 		j.current = checkpoint{Checkpoint: control.Checkpoint{Redo: l.Start, Timeline: l.Timeline}, lsn: l.Checkpoint}
 		j.goal.backupStart, j.goal.backupEnd, j.goal.endRequired = l.Start, 0, l.Streamed
 		if l.FromStandby {
 			j.goal.backupEnd = c.MinRecoveryPoint
 		}
+	}
+	if j.mode == signalled && j.label == nil && c.MinRecoveryPoint == 0 && c.State != control.ShutDown {
+		// A crashed primary may have written pages from anywhere in its WAL.
+		end, err := j.endOfOwnWAL(ctx)
+		if err != nil {
+			return err
+		}
+		j.goal.minPoint, j.goal.minTimeline = end, j.current.Timeline
 	}
 	if err := j.chooseHistory(ctx); err != nil {
 		return err
@@ -139,14 +102,7 @@ func (j *job) findStart(ctx context.Context) error {
 	if j.label != nil && j.label.Streamed {
 		backupTime = time.Unix(found.Time, 0)
 	}
-	if err := j.spaces.CheckLinked(backupTime); err != nil {
-		return err
-	}
-	if j.mode == signalled && j.goal == (consistency{}) && c.State != control.ShutDown {
-		// A crashed primary may have written pages from anywhere in pg_wal.
-		j.goal.minPoint, err = j.endOfLocalWAL(ctx)
-	}
-	return err
+	return j.spaces.CheckLinked(backupTime)
 }
 
 func (j *job) readCheckpoint(ctx context.Context, source wal.Source, lsn wal.LSN) (checkpoint, error) {
@@ -170,7 +126,11 @@ func (j *job) readCheckpoint(ctx context.Context, source wal.Source, lsn wal.LSN
 	return decodeCheckpoint(rec, j.control.Parameters)
 }
 
-func (j *job) endOfLocalWAL(ctx context.Context) (wal.LSN, error) {
+// endOfOwnWAL returns where pg_wal ends on the directory's own timeline.
+func (j *job) endOfOwnWAL(ctx context.Context) (end wal.LSN, err error) {
+	if j.history, err = archive.History(ctx, j.local, j.current.Timeline); err != nil {
+		return 0, err
+	}
 	r, err := j.newReader(j.local, j.current.lsn, 0)
 	if err != nil {
 		return 0, err
@@ -226,8 +186,8 @@ func (j *job) chooseHistory(ctx context.Context) (err error) {
 // strays says why the directory cannot follow h, or returns "".
 func (j *job) strays(h wal.History) string {
 	lsn, tli, what := j.current.lsn, j.current.Timeline, "checkpoint"
-	if h.At(lsn) == tli && j.control.MinRecoveryPoint != 0 {
-		lsn, tli, what = j.control.MinRecoveryPoint-1, j.control.MinRecoveryTimeline, "minimum recovery point"
+	if h.At(lsn) == tli && j.goal.minPoint > lsn {
+		lsn, tli, what = j.goal.minPoint-1, j.goal.minTimeline, "data's last change"
 	}
 	if h.At(lsn) == tli {
 		return ""

@@ -103,9 +103,11 @@ func (r *Reader) opensValidly(ctx context.Context, segment LSN) (bool, error) {
 	return len(c.data) >= walfmt.LongHeaderSize && r.ownsPage(c.data, segment), unlessInvalid(c.stop)
 }
 
-// ownsPage reports whether h was written for the position lsn.
+// ownsPage reports whether h was written for the position lsn of this history.
+// After a promotion the old timeline's later segments are recycled under the new
+// one's names, where they may carry the right address.
 func (r *Reader) ownsPage(h walfmt.Header, lsn LSN) bool {
-	return h.Address() == lsn && walfmt.VersionOf(h.Magic()) != 0 && r.opt.History.admits(Timeline(h.Timeline()))
+	return h.Address() == lsn && walfmt.VersionOf(h.Magic()) != 0 && Timeline(h.Timeline()) == r.opt.History.At(lsn)
 }
 
 func unlessInvalid(err error) error {

@@ -134,6 +134,7 @@ const followPatience = 2 * time.Second
 func (r *Reader) explain(ctx context.Context, err error) error {
 	var failed *invalid
 	if !errors.As(err, &failed) {
+		r.noteTail(&invalid{reason: err.Error()})
 		return err
 	}
 	if r.seeking && r.next != r.opt.SegmentSize.Start(r.next) && r.at == r.next && !failed.unflushed {

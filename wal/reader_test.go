@@ -214,6 +214,10 @@ func TestTimelines(t *testing.T) {
 	expect(t, r, shared...)
 	expectEOF(t, r)
 	child.save(t, dir, 2, nil)
+	recycled := origin + 3<<20
+	if err := os.Rename(filepath.Join(dir, size.Name(1, recycled)), filepath.Join(dir, size.Name(2, recycled))); err != nil {
+		t.Fatal(err)
+	}
 	expect(t, r, child.records...)
 	expectEOF(t, r)
 }

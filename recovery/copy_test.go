@@ -1,0 +1,39 @@
+package recovery_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/pgahead/pgahead/internal/pgtest"
+)
+
+func TestOldPrimaryDoesNotFollowAnEarlierFork(t *testing.T) {
+	old := pgtest.Start(t, pgtest.Newest(t))
+	standby := old.Backup("-R")
+	archive := standby.Archive()
+	standby.Start("hot_standby=on")
+	standby.Exec("select pg_promote()", "create table theirs as select 1 n")
+	standby.SwitchWAL()
+	old.Exec("create table ours as select generate_series(1, 1000) n")
+	old.Crash()
+	old.WriteFile("standby.signal", "")
+	defer unchanged(t, old.Dir)()
+	command(t, old.Dir, 2, []string{"forked from timeline 1", "--target-timeline 1"}, "--archive", archive)
+}
+
+func TestFinishingABackupOfAStandby(t *testing.T) {
+	primary := pgtest.Start(t, pgtest.Newest(t))
+	standby := primary.Backup("-R")
+	standby.Start("hot_standby=on", "wal_keep_size=64MB")
+	primary.Exec("create table t as select generate_series(1, 1000) n", "checkpoint")
+	standby.WaitUntil("select pg_last_wal_replay_lsn() >= '" + primary.Value("select pg_current_wal_flush_lsn()") + "'")
+	ours := standby.Backup("-X", "fetch")
+	if err := os.Remove(filepath.Join(ours.Dir, "standby.signal")); err != nil {
+		t.Fatal(err)
+	}
+	theirs := opened(ours)
+	command(t, ours.Dir, 0, []string{"Recovery is complete"}, "--promote")
+	command(t, ours.Dir, 0, []string{"Nothing to do"}, "--promote")
+	sameBytes(t, ours, theirs)
+}

@@ -1,0 +1,100 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/pgahead/pgahead/internal/archive"
+	"github.com/pgahead/pgahead/wal"
+)
+
+func (j *job) openSources() error {
+	if j.mode != signalled {
+		return nil
+	}
+	opts := archive.Options{
+		Follow: j.opt.Follow, Memory: j.sourceMemory(), Jobs: j.opt.Jobs, Warn: j.opt.Warn,
+		Fetches: j.opt.Fetches, RestartFile: j.restartFile,
+	}
+	if j.opt.DryRun {
+		opts.Spool = os.TempDir()
+	}
+	var remote archive.Source
+	var err error
+	switch {
+	case j.opt.Archive != "":
+		if remote, err = archive.OpenDir(j.engine, j.opt.Archive, j.control.SegmentSize, opts); err != nil {
+			return err
+		}
+		j.inPlace = &inPlaceSource{Source: remote}
+		remote = j.inPlace
+		if err := archive.CheckRestoreCommand(j.opt.Archive); err != nil && !j.opt.Promote {
+			j.warnf("%v", err)
+		}
+	case j.restoreCommand != "":
+		if remote, err = archive.OpenCommand(j.restoreCommand, j.dir.Path, j.control.SegmentSize, opts); err != nil {
+			return err
+		}
+	default:
+		return nil
+	}
+	j.source = archive.Chain(remote, j.local)
+	return nil
+}
+
+// sourceMemory is the share of the memory for decompressing an archive.
+func (j *job) sourceMemory() int64 {
+	if j.opt.Archive == "" {
+		return 0
+	}
+	return min(j.opt.Memory/4, 256<<20)
+}
+
+// restartFile names the oldest segment that recovery may need again.
+func (j *job) restartFile() string {
+	return j.control.SegmentSize.Name(j.current.Timeline, j.current.Redo)
+}
+
+// localSource is pg_wal. Like the server it reads a file that is cut short as
+// far as it goes; the reader reports the cut.
+type localSource struct{ archive.Source }
+
+func (s localSource) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
+	segment, err := s.Source.Open(ctx, tli, start)
+	if bad, ok := errors.AsType[*archive.FileError](err); ok {
+		return wal.Segment{Path: bad.Path}, nil
+	}
+	return segment, err
+}
+
+// inPlaceSource is an archive that remembers which of its files have been read.
+// Whoever writes them may not have synced them yet.
+type inPlaceSource struct {
+	archive.Source
+	unsynced []string
+}
+
+func (s *inPlaceSource) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
+	segment, err := s.Source.Open(ctx, tli, start)
+	if n := len(s.unsynced); err == nil && (n == 0 || s.unsynced[n-1] != segment.Path) {
+		s.unsynced = append(s.unsynced, segment.Path)
+	}
+	return segment, err
+}
+
+// syncArchive makes the WAL that has been read from an archive durable.
+func (j *job) syncArchive(ctx context.Context) error {
+	s := j.inPlace
+	if s == nil || len(s.unsynced) == 0 {
+		return nil
+	}
+	last := s.unsynced[len(s.unsynced)-1] // it may still be growing
+	err := j.syncFiles(ctx, append(s.unsynced, filepath.Dir(last)))
+	if s.unsynced = []string{last}; errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.ENOTSUP) {
+		return nil // a read-only or remote archive has nothing to sync
+	}
+	return err
+}
