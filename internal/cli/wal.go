@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -57,6 +58,8 @@ func (f *walFlags) run(ctx context.Context, a *app, path, label string, work fun
 	if err := becomeOwner(path); err != nil {
 		return err
 	}
+	// Reading further ahead only pushes the records out of the CPU's cache.
+	f.io.config.Concurrency = cmp.Or(f.io.config.Concurrency, 4)
 	engine, err := f.io.engine(a)
 	if err != nil {
 		return err

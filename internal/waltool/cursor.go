@@ -31,12 +31,13 @@ type cursor struct {
 const progressStep = 1 << 20
 
 func (l *Log) newCursor(source wal.Source, h wal.History, start wal.LSN) (*cursor, error) {
-	c := &cursor{log: l, source: source, history: h, first: start, newest: l.timelines()[0]}
-	if _, c.last = l.span(h, start); l.opt.End != 0 {
+	c := &cursor{log: l, source: source, history: h, newest: l.timelines()[0]}
+	c.first, c.last = l.span(h, l.opt.Start)
+	if c.first = min(max(c.first, l.opt.Start), start); l.opt.End != 0 {
 		c.last = min(c.last, l.opt.End)
 	}
 	if l.opt.Follow || l.live {
-		c.last = start // unknown: pg_wal holds files for the future too
+		c.last = c.first // unknown: pg_wal holds files for the future too
 	}
 	return c, c.seek(start)
 }
@@ -44,14 +45,17 @@ func (l *Log) newCursor(source wal.Source, h wal.History, start wal.LSN) (*curso
 // seek makes the first record at or after start the next one.
 func (c *cursor) seek(start wal.LSN) (err error) {
 	c.close()
-	l := c.log
-	opt := wal.Options{Start: start, Seek: true, History: c.history, SegmentSize: l.size, SystemID: l.systemID, Follow: l.opt.Follow}
+	c.at = start
+	c.reader, err = c.log.newReader(c.source, c.history, start)
+	return err
+}
+
+func (l *Log) newReader(source wal.Source, h wal.History, start wal.LSN) (*wal.Reader, error) {
+	opt := wal.Options{Start: start, Seek: true, History: h, SegmentSize: l.size, SystemID: l.systemID, Follow: l.opt.Follow}
 	if l.opt.End != 0 {
 		opt.Flushed = func() wal.LSN { return l.opt.End }
 	}
-	c.at = start
-	c.reader, err = wal.NewReader(l.opt.Engine, c.source, opt)
-	return err
+	return wal.NewReader(l.opt.Engine, source, opt)
 }
 
 func (c *cursor) close() {
@@ -146,13 +150,9 @@ func (c *cursor) switchTimeline(ctx context.Context) (bool, error) {
 
 var errEnough = errors.New("no more records are wanted")
 
-// each calls visit for the records that the options choose, until it returns
+// each calls visit for the records of a history from start on, until it returns
 // errEnough. Being interrupted while following is no error.
-func (l *Log) each(ctx context.Context, idle func() error, visit func(*wal.Record) error) error {
-	h, start, err := l.route(ctx)
-	if err != nil {
-		return err
-	}
+func (l *Log) each(ctx context.Context, h wal.History, start wal.LSN, idle func() error, visit func(*wal.Record) error) error {
 	c, err := l.newCursor(l.source, h, start)
 	if err != nil {
 		return err

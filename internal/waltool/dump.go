@@ -59,6 +59,10 @@ func ParseRelation(text string) (wal.Relation, error) {
 	return wal.Relation{Tablespace: ids[0], Database: ids[1], File: ids[2]}, nil
 }
 
+func (f *Filter) allowsAll() bool {
+	return f.Rmgrs == nil && f.XID == nil && f.Relation == nil && f.Fork == nil && f.Block == nil
+}
+
 func (f *Filter) allows(rec *wal.Record, d *details) bool {
 	if f.Rmgrs != nil && !slices.Contains(f.Rmgrs, rec.Rmgr) || f.XID != nil && rec.XID != *f.XID && (d.prepared == 0 || d.prepared != *f.XID) {
 		return false
@@ -105,6 +109,10 @@ type DumpOptions struct {
 // Dump prints one line for each record. If the WAL is damaged it prints those
 // before the damage and returns an error for which IsDamage holds.
 func (l *Log) Dump(ctx context.Context, w io.Writer, opt DumpOptions) error {
+	h, start, err := l.route(ctx)
+	if err != nil {
+		return err
+	}
 	out, format := bufio.NewWriterSize(w, 64<<10), appendText
 	if opt.JSON {
 		format = appendJSON
@@ -114,7 +122,7 @@ func (l *Log) Dump(ctx context.Context, w io.Writer, opt DumpOptions) error {
 		line    []byte
 		printed int
 	)
-	err := l.each(ctx, out.Flush, func(rec *wal.Record) error {
+	err = l.each(ctx, h, start, out.Flush, func(rec *wal.Record) error {
 		if d.decode(rec); !opt.allows(rec, &d) {
 			return nil
 		}

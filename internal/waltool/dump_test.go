@@ -149,3 +149,23 @@ func TestRefusals(t *testing.T) {
 		t.Error(out.Stderr)
 	}
 }
+
+// Several CPUs take pieces of the WAL, which must add up to what one finds.
+func TestStatsInPieces(t *testing.T) {
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{SegmentMB: 64, Settings: []string{"wal_keep_size=1GB"}})
+	c.Start()
+	for _, between := range []string{"select pg_switch_wal()", "select pg_logical_emit_message(false, 'large', repeat('x', 70000000))", "checkpoint"} {
+		fill(c)
+		c.Exec("update filler set t = t where ctid < '(50,0)'", "checkpoint", between)
+	}
+	c.Stop()
+	check := func(status int) {
+		one, four := run(t, status, "stats", c.Dir, "--json", "--jobs=1"), run(t, status, "stats", c.Dir, "--json", "--jobs=4", "--memory=1GB")
+		if one.Stdout != four.Stdout || !strings.Contains(one.Stdout, `"INSERT"`) {
+			t.Errorf("one CPU finds %.600s\nand four find %.600s", one.Stdout, four.Stdout)
+		}
+	}
+	check(0)
+	rewrite(t, segments(t, c.Path("pg_wal"), 1)[1], func(b []byte) []byte { b[40<<20+100] ^= 1; return b })
+	check(1)
+}

@@ -41,16 +41,17 @@ type Options struct {
 
 // Log is the WAL at a path.
 type Log struct {
-	opt       Options
-	dir       string
-	single    bool // the path is one segment
-	live      bool // it is a pg_wal, in which the last segment is unfinished
-	size      wal.SegmentSize
-	systemID  uint64
-	version   wal.Version
-	files     []file // by timeline and position
-	histories []wal.Timeline
-	source    archive.Source
+	opt        Options
+	dir        string
+	single     bool // the path is one segment
+	live       bool // it is a pg_wal, in which the last segment is unfinished
+	compressed bool // its first segment is
+	size       wal.SegmentSize
+	systemID   uint64
+	version    wal.Version
+	files      []file // by timeline and position
+	histories  []wal.Timeline
+	source     archive.Source
 }
 
 // file is a segment that the directory holds, in whatever form.
@@ -114,7 +115,10 @@ func open(ctx context.Context, path string, opt Options) (*Log, error) {
 	for _, name := range names {
 		if segment, _, ok := archive.SegmentName(name); ok {
 			if tli, start, ok := l.size.ParseName(segment); ok {
-				l.files = append(l.files, file{tli, start})
+				if l.files = append(l.files, file{tli, start}); len(l.files) == 1 {
+					info, err := os.Stat(filepath.Join(l.dir, name))
+					l.compressed = err == nil && info.Size() != int64(l.size)
+				}
 			}
 		} else if tli, ok := timeline.ParseName(name[:min(len(name), len(timeline.Name(0)))]); ok {
 			l.histories = append(l.histories, tli)

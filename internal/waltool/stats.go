@@ -3,9 +3,9 @@ package waltool
 import (
 	"cmp"
 	"context"
-	"slices"
+	"sync"
 
-	"github.com/pgahead/pgahead/internal/redo/rmgr"
+	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -51,173 +51,104 @@ type Stats struct {
 // Stats reads the WAL and sums it up. With an error for which IsDamage holds,
 // it returns the sums up to the damage.
 func (l *Log) Stats(ctx context.Context, filter Filter) (Stats, error) {
-	c := &counter{relations: map[wal.Relation]*relationCounter{}, budget: cmp.Or(l.opt.Memory, 1<<30) / 2 / runBytes}
-	visit := c.add
-	if filter.Rmgrs != nil || filter.XID != nil || filter.Relation != nil || filter.Fork != nil || filter.Block != nil {
-		var d details
-		visit = func(rec *wal.Record) error {
-			if d.decode(rec); !filter.allows(rec, &d) {
-				return nil
-			}
-			return c.add(rec)
-		}
+	h, start, err := l.route(ctx)
+	if err != nil {
+		return Stats{}, err
 	}
-	err := l.each(ctx, nil, visit)
-	return c.result(), err
+	sum := &totals{relations: map[wal.Relation]*relationTotals{}, budget: cmp.Or(l.opt.Memory, 1<<30) / 2}
+	start, err = l.countInParallel(ctx, h, start, &filter, sum)
+	if err == nil {
+		b := newBatch(&filter)
+		err = l.each(ctx, h, start, nil, func(rec *wal.Record) error {
+			if b.add(rec); len(b.references) >= batchReferences {
+				sum.merge(b)
+			}
+			return nil
+		})
+		sum.merge(b)
+	}
+	return sum.result(), err
 }
-
-// chain is the references to a page since it was last replaced. Its counts stop
-// growing at 4 GB, so the skipped share errs low.
-type chain struct{ references, bytes uint32 }
-
-// A run holds the chains of neighbouring pages, so that most lookups hit one of
-// a few runs and none hashes a page's full name.
-type run [runLength]chain
 
 const (
-	runLength = 128
-	runBytes  = runLength*8 + 32 // with its entry in a map
+	batchReferences = 1 << 16
+	pieceSize       = 32 << 20 // of the WAL that one CPU takes at a time
+	maxPieces       = 16       // being counted at once; merging is serial, so more would wait
 )
 
-type relationCounter struct {
-	id      wal.Relation
-	tally   Tally
-	skipped int64
-	runs    map[uint64]*run // by fork and number
-	lastKey uint64
-	lastRun *run
+// piece is a stretch of WAL that is counted apart from the rest.
+type piece struct {
+	*batch
+	first, next wal.LSN // the first records from its start and from its end on; 0 if reading failed
+	done        chan struct{}
 }
 
-type typeCounter struct {
-	Tally
-	name string
-}
-
-type counter struct {
-	stats     Stats
-	types     [256][16]typeCounter
-	relations map[wal.Relation]*relationCounter
-	recent    [64]*relationCounter // in front of relations
-	runs      int64
-	budget    int64 // of runs
-}
-
-func (c *counter) add(rec *wal.Record) error {
-	if c.stats.End == 0 {
-		c.stats.Start = rec.LSN
+// countInParallel counts as many pieces as it can join up, and returns where
+// counting goes on. The end of the WAL and all errors are left to that.
+func (l *Log) countInParallel(ctx context.Context, h wal.History, start wal.LSN, filter *Filter, sum *totals) (wal.LSN, error) {
+	jobs := int(min(int64(l.opt.Jobs), l.opt.Memory/(2*pieceSize), maxPieces))
+	if jobs < 2 || l.opt.Follow || l.single || l.compressed {
+		return start, nil // decompressing takes the other CPUs
 	}
-	c.stats.End = rec.End
-	t := &c.types[rec.Rmgr][rec.Info>>4]
-	if t.Records == 0 {
-		t.name = rmgr.TypeName(rec)
+	_, end := l.span(h, start)
+	if l.opt.End != 0 {
+		end = min(end, l.opt.End)
 	}
-	t.Records++
-	t.Bytes += int64(len(rec.Raw))
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	work, cancel := context.WithCancel(ctx)
+	defer cancel()
 
-	rest := len(rec.Raw)
-	var previous *relationCounter
-	for i := len(rec.Blocks) - 1; i >= 0; i-- {
-		b := &rec.Blocks[i]
-		image := b.Image.Len()
-		bytes := image + len(b.Data)
-		if i == 0 {
-			bytes = rest
-		}
-		rest -= bytes
-		r := c.relation(b.Relation)
-		if r != previous {
-			r.tally.Records++
-		}
-		previous = r
-		t.ImageBytes += int64(image)
-		r.tally.ImageBytes += int64(image)
-		r.tally.Bytes += int64(bytes)
-		c.extend(r, b, uint32(bytes))
-	}
-	return nil
-}
-
-func (c *counter) relation(id wal.Relation) *relationCounter {
-	slot := &c.recent[id.File%wal.OID(len(c.recent))]
-	if *slot == nil || (*slot).id != id {
-		if *slot = c.relations[id]; *slot == nil {
-			*slot = &relationCounter{id: id, runs: map[uint64]*run{}}
-			c.relations[id] = *slot
-		}
-	}
-	return *slot
-}
-
-// extend adds a reference to its page's chain.
-func (c *counter) extend(r *relationCounter, b *wal.Block, bytes uint32) {
-	if key := uint64(b.Fork)<<32 | uint64(b.Number/runLength); r.lastRun == nil || r.lastKey != key {
-		found := r.runs[key]
-		if found == nil {
-			found = c.newRun()
-			r.runs[key] = found
-		}
-		r.lastKey, r.lastRun = key, found
-	}
-	ch, replaces := &r.lastRun[b.Number%runLength], b.WillInit || b.Image.Apply()
-	c.stats.References++
-	switch {
-	case ch.references == 0:
-		c.stats.Pages++
-	case replaces:
-		c.stats.SkippedReferences += int64(ch.references)
-		r.skipped += int64(ch.bytes)
-		*ch = chain{}
-	}
-	if ch.bytes+bytes >= ch.bytes {
-		ch.references++
-		ch.bytes += bytes
-	}
-}
-
-// newRun forgets every page when memory is full, as replay would by flushing.
-func (c *counter) newRun() *run {
-	if c.runs++; c.runs > c.budget {
-		for _, r := range c.relations {
-			clear(r.runs)
-			r.lastRun = nil
-		}
-		c.runs = 1
-	}
-	return new(run)
-}
-
-func (t *Tally) add(other Tally) {
-	t.Records += other.Records
-	t.Bytes += other.Bytes
-	t.ImageBytes += other.ImageBytes
-}
-
-func (c *counter) result() Stats {
-	s := c.stats
-	s.Types, s.Relations = []TypeStats{}, []RelationStats{}
-	for id := range c.types {
-		first := len(s.Types)
-		for _, t := range c.types[id] {
-			if t.Records == 0 {
-				continue
+	var queue []*piece
+	var spare *batch
+	for from, at := start, start; ; queue = queue[1:] {
+		// One more than there are CPUs, so that none idles while the oldest is awaited.
+		for ; len(queue) <= jobs && from+pieceSize < end; from += pieceSize {
+			p, from := &piece{batch: spare, done: make(chan struct{})}, from
+			if spare = nil; p.batch == nil {
+				p.batch = newBatch(filter)
 			}
-			s.add(t.Tally)
-			// Some managers keep a flag among the bits of the type.
-			if i := slices.IndexFunc(s.Types[first:], func(other TypeStats) bool { return other.Type == t.name }); i >= 0 {
-				s.Types[first+i].add(t.Tally)
-			} else {
-				s.Types = append(s.Types, TypeStats{wal.Rmgr(id).String(), t.name, t.Tally})
-			}
+			queue = append(queue, p)
+			workers.Go(func() { l.countPiece(work, h, from, p) })
+		}
+		if len(queue) == 0 {
+			return at, ctx.Err()
+		}
+		p := queue[0]
+		if <-p.done; p.next == 0 || at != start && p.first != at {
+			return at, ctx.Err()
+		}
+		sum.merge(p.batch)
+		if at, spare = p.next, p.batch; l.opt.Progress != nil {
+			l.opt.Progress(int64(at-start), int64(end-start))
 		}
 	}
-	for _, r := range c.relations {
-		s.SkippedBytes += r.skipped
-		s.Relations = append(s.Relations, RelationStats{r.id.String(), r.tally, r.skipped})
+}
+
+func (l *Log) countPiece(ctx context.Context, h wal.History, from wal.LSN, p *piece) {
+	defer close(p.done)
+	source, err := archive.OpenDir(l.opt.Engine, l.dir, l.size, archive.Options{Memory: 1})
+	if err != nil {
+		return
 	}
-	s.SkippedShare = float64(s.SkippedBytes) / float64(max(s.Bytes, 1))
-	slices.SortStableFunc(s.Types, func(a, b TypeStats) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	slices.SortFunc(s.Relations, func(a, b RelationStats) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Relation, b.Relation))
-	})
-	return s
+	defer source.Close()
+	r, err := l.newReader(source, h, from)
+	if err != nil {
+		return
+	}
+	defer r.Close()
+	for {
+		rec, err := r.Next(ctx)
+		if err != nil {
+			return
+		}
+		if p.first == 0 {
+			p.first = rec.LSN
+		}
+		if rec.LSN >= from+pieceSize {
+			p.next = rec.LSN
+			return
+		}
+		p.add(rec)
+	}
 }
