@@ -92,7 +92,8 @@ func Amend(autoConf []byte, set []Setting) []byte {
 		if slices.Contains(set, old) {
 			continue
 		}
-		if slices.ContainsFunc(set, func(s Setting) bool { return strings.EqualFold(s.Name, old.Name) }) {
+		// A line that agrees stays, since in another letter case it overrides other lines.
+		if slices.ContainsFunc(set, func(s Setting) bool { return strings.EqualFold(s.Name, old.Name) && s.Value != old.Value }) {
 			out = append(out, "# replaced by pgahead: "...)
 		}
 		out = append(append(out, strings.TrimSuffix(line, "\n")...), '\n')

@@ -1,0 +1,147 @@
+package restore
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/wal"
+)
+
+func caughtUp(standby, primary *cluster) {
+	standby.WaitUntil("select pg_last_wal_replay_lsn() >= '" + primary.Value("select pg_current_wal_flush_lsn()") + "'")
+}
+
+// streams checks that a running standby has its primary's rows and gets new ones.
+func streams(t *testing.T, standby, primary *cluster) {
+	t.Helper()
+	mark(primary, "streamed")
+	caughtUp(standby, primary)
+	const query = "select (" + listMarks + ") || md5(string_agg(churn::text, '' order by n)) from churn"
+	if got, want := standby.Value(query), primary.Value(query); got != want {
+		t.Errorf("the standby has %q, and the primary %q", got, want)
+	}
+	standby.WaitUntil("select exists (select from pg_stat_wal_receiver where status = 'streaming')")
+}
+
+func TestStandbys(t *testing.T) {
+	t.Parallel()
+	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
+		primary, archive := archiving(t, pg, "wal_keep_size=1GB")
+		standby := primary.Backup("--write-recovery-conf")
+		standby.Start()
+		churn(primary)
+		caughtUp(standby, primary)
+		base := standby.Backup()
+		must(t, os.RemoveAll(base.Path("standby.signal")))
+		if pg.Major%2 == 0 {
+			standby.Stop()
+		} else {
+			standby.Crash()
+		}
+		churn(primary)
+		churn(primary)
+		primary.SwitchWAL()
+
+		// A stopped standby is caught up, and goes on streaming.
+		if got := recoverIt(t, standby, "--archive", archive); got.Ending != "restartpoint" || got.PagesWritten == 0 {
+			t.Errorf("%+v", got)
+		}
+		standby.Start()
+		streams(t, standby, primary)
+		standby.Stop()
+		finish(primary)
+
+		// A backup that was taken from the standby is restored.
+		theirs := reference(t, base, from(archive))
+		ours := restored(t, base, from(archive))
+		recoverIt(t, ours, fmt.Sprint("--promote=", pg.Major >= 17))
+		opensAs(t, ours, theirs)
+
+		// The old standby and a new one follow a cluster that we promoted.
+		promoted := restored(t, base, from(archive))
+		recoverIt(t, promoted, "--promote")
+		promoted.Start()
+		churn(promoted)
+		standby.Start("primary_conninfo="+promoted.DSN("postgres"), "restore_command=")
+		streams(t, standby, promoted)
+		fresh := promoted.Backup("--write-recovery-conf")
+		fresh.Start()
+		streams(t, fresh, promoted)
+
+		// What it archives leads a later restore onto its timeline.
+		promoted.SwitchWAL()
+		later := restored(t, base, from(archive))
+		later.Start("hot_standby=off", "archive_mode=off")
+		if got, want := later.Value(listMarks), promoted.Value(listMarks); got != want {
+			t.Errorf("a later restore has the marks %q, want %q", got, want)
+		}
+	})
+}
+
+func TestApplyDelay(t *testing.T) {
+	t.Parallel()
+	primary, archive := archiving(t, pgtest.Newest(t))
+	standby := primary.Backup("--write-recovery-conf")
+	mark(primary, "too young")
+	churn(primary)
+	finish(primary)
+	standby.Configure(from(archive), "recovery_min_apply_delay=1h")
+	recoverIt(t, standby, "--memory=1MB")
+	standby.Start()
+	if got := standby.Value(listMarks); got != "" {
+		t.Errorf("the delayed standby has the marks %q", got)
+	}
+}
+
+func TestFollow(t *testing.T) {
+	t.Parallel()
+	for _, flag := range []string{"--archive", "--restore-command"} {
+		t.Run(flag, func(t *testing.T) {
+			primary, archive := archiving(t, pgtest.Newest(t))
+			base, standby := primary.Backup(), primary.Backup("--write-recovery-conf")
+			standby.Start()
+			ours, source := restored(t, base), archive
+			if flag == "--restore-command" {
+				source = from(archive)[len("restore_command="):]
+			}
+			cmd, output := pgtest.Command(t, "recover", "-D", ours.Dir, "--follow", flag, source), new(bytes.Buffer)
+			cmd.Stdout, cmd.Stderr = output, output
+			must(t, cmd.Start())
+			t.Cleanup(func() {
+				cmd.Process.Kill()
+				cmd.Wait()
+				t.Log(output)
+			})
+			keepsUp := func(c *cluster) {
+				churn(c)
+				c.SwitchWAL()
+				var want wal.LSN
+				must(t, want.UnmarshalText([]byte(c.Value("select checkpoint_lsn from pg_control_checkpoint()"))))
+				eventually(t, "a restartpoint at "+want.String(), func() bool {
+					file, err := control.Read(ours.Dir)
+					return err == nil && file.Checkpoint == want
+				})
+			}
+			keepsUp(primary)
+			keepsUp(primary)
+			mark(primary, "only streamed")
+			caughtUp(standby, primary)
+			primary.Crash()
+			standby.Exec("select pg_promote()")
+			keepsUp(standby)
+			standby.Crash()
+
+			must(t, cmd.Process.Signal(syscall.SIGTERM))
+			must(t, cmd.Wait())
+			if kept := len(segments(t, ours.Path("pg_wal"), 1)); kept > len(segments(t, base.Path("pg_wal"), 1))+1 {
+				t.Errorf("%d segments have piled up in pg_wal", kept)
+			}
+			opensAs(t, ours, reference(t, base, from(archive)))
+		})
+	}
+}
