@@ -52,13 +52,22 @@ func Parse(tli wal.Timeline, data []byte) (wal.History, error) {
 		case parent <= last || parent >= tli:
 			problem = fmt.Sprintf("timeline %d is out of order", parent)
 		default:
-			history = append(history, wal.Branch{Timeline: parent, Start: start})
+			history = grow(history, parent, start)
 			start, last = end, parent
 			continue
 		}
 		return nil, fmt.Errorf("%s line %d: %s: restore the file from another copy", Name(tli), number, problem)
 	}
-	return append(history, wal.Branch{Timeline: tli, Start: start}), nil
+	return grow(history, tli, start), nil
+}
+
+// grow adds a branch, in place of those that begin after it. The server lists
+// such ancestors when it meets its target before its target timeline begins.
+func grow(h wal.History, tli wal.Timeline, start wal.LSN) wal.History {
+	for len(h) > 0 && h[len(h)-1].Start > start {
+		h = h[:len(h)-1]
+	}
+	return append(h, wal.Branch{Timeline: tli, Start: start})
 }
 
 // maxReason keeps a line within the server's buffer for reading one.

@@ -38,6 +38,10 @@ func TestParse(t *testing.T) {
 	if got, err := timeline.Parse(10, file); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
+	want = wal.History{{Timeline: 1}, {Timeline: 4, Start: 0x10}}
+	if got, err := timeline.Parse(4, []byte("1 0/20\n2 0/30\n3 0/10\n")); err != nil || !slices.Equal(got, want) {
+		t.Errorf("a fork before its parent's: got %v, %v; want %v", got, err, want)
+	}
 	for _, text := range []string{"\n1", "\n1 30a0", "\nx 0/1", "2 0/1\n2 0/2", "\n10 0/1", "\n0 0/1", "\n\x00\x00"} {
 		if _, err := timeline.Parse(10, []byte(text)); err == nil || !strings.Contains(err.Error(), "0000000A.history line 2") {
 			t.Errorf("%q: %v", text, err)

@@ -62,12 +62,13 @@ func TestStandbys(t *testing.T) {
 		recoverIt(t, ours, fmt.Sprint("--promote=", pg.Major >= 17))
 		opensAs(t, ours, theirs)
 
-		// The old standby and a new one follow a cluster that we promoted.
+		// The old standby and a new one follow a cluster that we promoted. Its
+		// pg_wal lacks what it replayed, so the old one takes that from the archive.
 		promoted := restored(t, base, from(archive))
 		recoverIt(t, promoted, "--promote")
 		promoted.Start()
 		churn(promoted)
-		standby.Start("primary_conninfo="+promoted.DSN("postgres"), "restore_command=")
+		standby.Start("primary_conninfo="+promoted.DSN("postgres"))
 		streams(t, standby, promoted)
 		fresh := promoted.Backup("--write-recovery-conf")
 		fresh.Start()

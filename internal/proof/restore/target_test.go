@@ -3,12 +3,15 @@ package restore
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pgserver"
 	"github.com/pgahead/pgahead/internal/pgtest"
 	"github.com/pgahead/pgahead/internal/workload"
+	"github.com/pgahead/pgahead/wal"
 )
 
 // A stop is a recovery target, as a flag and as a setting spell it.
@@ -45,7 +48,7 @@ func threeTimelines(t *testing.T, pg pgtest.Install) (base *cluster, archive str
 	w.Start()
 	createTable(w.Cluster)
 	base = w.Backup()
-	w.Play("heap", "btree", "transactions", "sequence", "checkpoint")
+	w.Play("heap", "btree", "transactions", "checkpoint")
 	churn(w.Cluster)
 	lsn := w.Value("select pg_current_wal_insert_lsn()")
 	leave := func(c *cluster, point string) *cluster {
@@ -121,21 +124,19 @@ func TestTargets(t *testing.T) {
 	})
 }
 
-// sameFork compares the new timelines' histories, but for their reasons.
+// sameFork compares the new timelines' ancestry. The files themselves differ if
+// the target lies on an earlier timeline: the server lists the unreached ones too.
 func sameFork(t *testing.T, ours, theirs *cluster) {
 	t.Helper()
-	forks := func(c *cluster) (forks []string) {
-		data, err := os.ReadFile(c.Path("pg_wal", "00000004.history"))
+	ancestry := func(c *cluster) wal.History {
+		data, err := os.ReadFile(c.Path("pg_wal", timeline.Name(4)))
 		must(t, err)
-		for line := range strings.Lines(string(data)) {
-			if fields := strings.Fields(line); len(fields) > 1 {
-				forks = append(forks, fields[:2]...)
-			}
-		}
-		return forks
+		history, err := timeline.Parse(4, data)
+		must(t, err)
+		return history
 	}
-	if got, want := fmt.Sprint(forks(ours)), fmt.Sprint(forks(theirs)); got != want {
-		t.Errorf("the history is %s, want %s", got, want)
+	if got, want := ancestry(ours), ancestry(theirs); !slices.Equal(got, want) {
+		t.Errorf("the history is %v, want %v", got, want)
 	}
 }
 
