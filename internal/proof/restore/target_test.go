@@ -219,3 +219,51 @@ func TestDryRun(t *testing.T) {
 	defer unchanged(t, ours.Dir)()
 	says(t, pgahead(t, ours, 1, "--dry-run"), gap[len(archive)+1:])
 }
+
+// The files are copied in the middle of the work, so the WAL meets pages from
+// its future and relations that are already gone.
+func TestBackupUnderLoad(t *testing.T) {
+	t.Parallel()
+	pg := pgtest.Newest(t)
+	w := workload.New(t, pg, 2, "wal_level=replica")
+	archive := w.Archive()
+	w.Start()
+	createTable(w.Cluster)
+	session := w.Connect("postgres")
+	_, err := session.Exec(t.Context(), "select pg_backup_start('load', true)")
+	must(t, err)
+	w.Play("heap", "btree", "transactions", "database")
+	w.Exec("create table gone as select generate_series(1, 5000) n", "checkpoint", "delete from gone", "checkpoint", "drop table gone")
+	churn(w.Cluster)
+	w.Exec("checkpoint")
+	dir := pgtest.Dir(t) + "/data"
+	out := pgtest.Capture(t, pgserver.Command(t.Context(), "sh", "-c",
+		`mkdir -m 700 "$1" && tar -cC "$0" --exclude='./pg_wal/*' --exclude='./postmaster.*' . | tar -xC "$1"`, w.Dir, dir))
+	if out.Status != 0 {
+		t.Fatal(out.Stderr)
+	}
+	churn(w.Cluster)
+	var label string
+	must(t, session.QueryRow(t.Context(), "select labelfile from pg_backup_stop()").Scan(&label))
+	churn(w.Cluster)
+	finish(w.Cluster)
+	base := pgtest.At(t, pg, dir)
+	base.WriteFile("backup_label", label)
+
+	for _, s := range []stop{{kind: "immediate"}, {kind: "none"}} {
+		settings := append(s.settings(), from(archive))
+		theirs := reference(t, base, settings...)
+		for _, flags := range [][]string{{"--memory=2MB"}, {"--promote"}} {
+			ours := restored(t, base, settings...)
+			recoverIt(t, ours, flags...)
+			opensAs(t, ours, theirs)
+		}
+	}
+
+	// Without the end of the backup, there is no state to promote.
+	files := segments(t, archive, 1)
+	for _, path := range files[len(files)/2:] {
+		must(t, os.Remove(path))
+	}
+	says(t, stops(t, restored(t, base, from(archive))), "before the backup does")
+}
