@@ -45,7 +45,7 @@ func compress(t *testing.T, data []byte, program ...string) []byte {
 	return out
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

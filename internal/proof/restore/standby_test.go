@@ -68,7 +68,7 @@ func TestStandbys(t *testing.T) {
 		recoverIt(t, promoted, "--promote")
 		promoted.Start()
 		churn(promoted)
-		standby.Start("primary_conninfo="+promoted.DSN("postgres"))
+		standby.Start("primary_conninfo=" + promoted.DSN("postgres"))
 		streams(t, standby, promoted)
 		fresh := promoted.Backup("--write-recovery-conf")
 		fresh.Start()
