@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -22,7 +23,8 @@ type patient struct {
 	*pgtest.Cluster
 	stage
 	before    tree
-	reference string // PostgreSQL's own recovery of before
+	reference string   // PostgreSQL's own recovery of before
+	prepared  []string // the prepared transactions that it found
 	promote   bool
 
 	seed   maphash.Seed
@@ -33,7 +35,7 @@ func newPatient(t *testing.T, c *pgtest.Cluster) *patient {
 	reference := c.Copy()
 	reference.Open()
 	p := &patient{Cluster: c, stage: stage{dir: c.Dir}, reference: reference.Dir, seed: maphash.MakeSeed(), judged: map[uint64]bool{}}
-	p.before = p.read(t)
+	p.before, p.prepared = p.read(t), preparedIn(reference.Log())
 	return p
 }
 
@@ -213,10 +215,20 @@ func (p *patient) mayRefuse(left tree) bool {
 
 func (p *patient) compare(t *testing.T, what string, allowed ...diff.Kind) {
 	t.Helper()
+	// A server can have a transaction's file and yet run without it.
+	if got := preparedIn(p.Log()); !slices.Equal(got, p.prepared) {
+		t.Fatalf("%s: the server logged %q, want %q", what, got, p.prepared)
+	}
 	result, err := diff.Run(t.Context(), p.Dir, p.reference, diff.Options{})
 	noError(t, err)
 	result.Differences = slices.DeleteFunc(result.Differences, func(d diff.Difference) bool { return slices.Contains(allowed, d.Kind) })
 	if err := result.Err(); err != nil {
 		t.Fatalf("%s: %v", what, err)
 	}
+}
+
+var preparedLine = regexp.MustCompile(`recovering prepared transaction \d+`)
+
+func preparedIn(log string) []string {
+	return slices.Sorted(slices.Values(preparedLine.FindAllString(log, -1)))
 }
