@@ -8,6 +8,7 @@
 package tune
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,7 +64,7 @@ func Run(ctx context.Context, o Options) (_ *Result, err error) {
 	if err != nil {
 		return nil, bench.Refusef("cannot make a scratch file: %w; run tune as the directory's owner, on a volume that can be written", err)
 	}
-	defer func() { err = errors.Join(err, file.Close()) }()
+	defer func() { err = cmp.Or(err, file.Close()) }()
 	s.checkRing(ctx, file.RingFailure())
 	if errors.Is(o.Dir.CheckStopped(), datadir.ErrRunning) {
 		o.Running()

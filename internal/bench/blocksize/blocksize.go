@@ -81,7 +81,7 @@ func Run(ctx context.Context, o Options) (_ *report.Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, lab.Close()) }()
+	defer func() { err = lab.Finish(ctx, err) }()
 	r := lab.Report("Read throughput by block size")
 	// A file takes the kernel's read-ahead when it is opened, so each setting gets a new one.
 	err = lab.EachReadAhead(func(kB int) error { return (&experiment{Options: o, lab: lab, report: r, readAheadKB: kB}).run(ctx) })

@@ -77,7 +77,7 @@ func Run(ctx context.Context, o Options) (_ *report.Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, lab.Close()) }()
+	defer func() { err = lab.Finish(ctx, err) }()
 	r := &runner{Options: o, lab: lab, report: lab.Report("Concurrent scans by I/O method")}
 	lab.Stepf("loading %s of tables", report.Bytes.Text(o.Bytes))
 	err = lab.Volume.Uncapped(func() (err error) {
