@@ -1,11 +1,13 @@
 package recovery_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/recovery"
 )
 
 func TestOldPrimaryDoesNotFollowAnEarlierFork(t *testing.T) {
@@ -36,4 +38,16 @@ func TestFinishingABackupOfAStandby(t *testing.T) {
 	command(t, ours.Dir, 0, []string{"Recovery is complete"}, "--promote")
 	command(t, ours.Dir, 0, []string{"Nothing to do"}, "--promote")
 	sameBytes(t, ours, theirs)
+}
+
+func TestConfiguredCommandNeverRunsAsRoot(t *testing.T) {
+	c := pgtest.Start(t, pgtest.Newest(t)).Backup()
+	who := filepath.Join(pgtest.Dir(t), "who")
+	c.Configure("restore_command=id -u >> " + who + "; false")
+	c.WriteFile("recovery.signal", "")
+	_, err := recovery.Run(t.Context(), recovery.Options{DataDir: c.Dir})
+	_, statErr := os.Stat(who)
+	if root := os.Geteuid() == 0; errors.Is(err, recovery.ErrRefused) != root || (statErr == nil) == root {
+		t.Errorf("as user %d: got %v, and of the command's output %v", os.Geteuid(), err, statErr)
+	}
 }

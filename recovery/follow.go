@@ -50,7 +50,7 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 		case <-time.After(followInterval):
 		}
 		if r.latest && r.halt == atEnd {
-			if err := r.followTimeline(ctx); err != nil {
+			if err := r.followTimeline(stopped); err != nil && stopped.Err() == nil {
 				return err
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"time"
 
@@ -235,6 +236,8 @@ func (j *job) checkSignalled() error {
 		return err
 	case len(slots) > 0:
 		return fmt.Errorf("the logical replication slot %q may be invalidated by the WAL, which only the server can tell: let the server recover this directory, or drop the slot", slots[0].name)
+	case os.Geteuid() == 0 && (j.restoreCommand != j.opt.RestoreCommand || j.cleanupCommand != "" || j.endCommand != ""):
+		return fmt.Errorf("the commands in a directory's configuration are never run as root: give %s to the user that PostgreSQL runs as, and run as that user", j.dir.Path)
 	case j.control.Parameters.WALLevel == control.Minimal:
 		return errMinimal
 	case j.opt.Follow && j.opt.Promote && !j.hasTarget():

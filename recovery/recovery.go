@@ -29,8 +29,8 @@ var ErrRefused = errors.New("refused")
 // Timeline override the directory's configuration and need a signal file. They
 // are written to postgresql.auto.conf, so that they hold for the server too.
 type Options struct {
-	// DataDir is the data directory. The process should run as its owner,
-	// since a restore_command runs as the process does.
+	// DataDir is the data directory. The process should run as its owner. As
+	// root, Run refuses a directory whose configuration has commands to run.
 	DataDir string
 	// ConfigFile is the server's postgresql.conf, if it lies elsewhere.
 	ConfigFile string

@@ -120,8 +120,10 @@ func (r *replayer) prepare(ctx context.Context) error {
 func (r *replayer) advance(ctx, stopped context.Context) error {
 	const reportEvery = 1 << 20
 	for {
-		rec, err := r.next(ctx)
-		if rec == nil {
+		rec, err := r.next(stopped)
+		if err != nil && stopped.Err() != nil {
+			return context.Cause(stopped)
+		} else if rec == nil {
 			return err
 		}
 		if err := r.apply(ctx, rec); err != nil {
