@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
@@ -145,19 +146,7 @@ func (j *job) content(ctx context.Context, segment wal.Segment) (io.ReadCloser, 
 		return segment.Content, nil
 	}
 	file, err := j.fs.Open(segment.Path, os.O_RDONLY)
-	return &fileReader{ctx: ctx, File: file}, err
-}
-
-type fileReader struct {
-	*aio.File
-	ctx    context.Context
-	offset int64
-}
-
-func (f *fileReader) Read(p []byte) (int, error) {
-	n, err := f.ReadAt(f.ctx, p, f.offset)
-	f.offset += int64(n)
-	return n, err
+	return durable.NewReader(ctx, file), err
 }
 
 // installSegment puts a whole segment in pg_wal at once: content, then zeros.

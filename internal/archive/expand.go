@@ -14,6 +14,7 @@ import (
 	"github.com/pierrec/lz4/v4"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -76,24 +77,12 @@ type stream struct {
 	decoder io.Closer
 }
 
-type fileReader struct {
-	ctx    context.Context
-	file   *aio.File
-	offset int64
-}
-
-func (r *fileReader) Read(p []byte) (int, error) {
-	n, err := r.file.ReadAt(r.ctx, p, r.offset)
-	r.offset += int64(n)
-	return n, err
-}
-
 func openStream(ctx context.Context, e *aio.Engine, path string) (*stream, error) {
 	file, err := e.Open(path, os.O_RDONLY, 0)
 	if err != nil {
 		return nil, err
 	}
-	in := bufio.NewReaderSize(&fileReader{ctx: ctx, file: file}, 512<<10)
+	in := bufio.NewReaderSize(durable.NewReader(ctx, file), 512<<10)
 	s := &stream{Reader: in, file: file}
 	head, err := in.Peek(4)
 	if err != nil && err != io.EOF {

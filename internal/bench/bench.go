@@ -12,10 +12,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pgahead/pgahead/internal/bench/report"
 	"github.com/pgahead/pgahead/internal/bench/volume"
+	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/pgserver"
 )
 
@@ -142,11 +141,11 @@ func (l *Lab) open(ctx context.Context, needs Needs) (err error) {
 
 // CheckSpace fails unless the file system of dir has so many bytes free.
 func CheckSpace(dir string, bytes int64) error {
-	var fs unix.Statfs_t
-	if err := unix.Statfs(dir, &fs); err != nil {
+	free, err := machine.FreeSpace(dir)
+	if err != nil {
 		return &os.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	if free := int64(fs.Bavail) * int64(fs.Bsize); free < bytes {
+	if free < bytes {
 		return fmt.Errorf("too little disk space in %s: %s is needed and %s is free", dir, report.Bytes.Text(bytes), report.Bytes.Text(free))
 	}
 	return nil
