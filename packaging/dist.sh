@@ -1,8 +1,8 @@
 #!/bin/sh
 # Builds the release files into dist/. "make dist" runs it.
 #
-# The version is the one that Go reads from git: the tag, or else the commit's
-# time and hash, with +dirty for uncommitted changes. Outside git, set VERSION.
+# The version is the commit's tag, or else its time and hash as Go spells them,
+# with +dirty for uncommitted changes. Outside git, set VERSION.
 set -eu
 cd "$(dirname "$0")/.."
 GO=${GO:-go}
@@ -12,11 +12,12 @@ stage=dist/stage
 rm -rf dist
 mkdir -p $stage/pgahead
 
-if [ -z "${VERSION:-}" ]; then
-	$GO build -trimpath -o $stage/probe ./cmd/pgahead
-	VERSION=$($GO version -m $stage/probe | awk '$1 == "mod" { print $3 }')
+if [ -z "${VERSION:-}" ] && [ -e .git ]; then
+	VERSION=$(git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null ||
+		TZ=UTC git log -1 --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=0.0.0-%cd-%h)
+	[ -z "$(git status --porcelain)" ] || VERSION=$VERSION+dirty
 fi
-case $VERSION in
+case ${VERSION:=} in
 v[0-9]*.*.* | [0-9]*.*.*) VERSION=${VERSION#v} ;;
 *)
 	echo "\"$VERSION\" is not a version; build in a git clone, or run: make dist VERSION=1.2.3" >&2
@@ -34,7 +35,7 @@ cp packaging/*.service $stage/pgahead/systemd
 
 for target in linux/amd64 linux/arm64 darwin/arm64; do
 	os=${target%/*} arch=${target#*/}
-	GOOS=$os GOARCH=$arch $GO build -trimpath -o $stage/pgahead/pgahead \
+	GOOS=$os GOARCH=$arch $GO build -trimpath -buildvcs=false -o $stage/pgahead/pgahead \
 		-ldflags "-s -w -X github.com/pgahead/pgahead/internal/cli.version=v$VERSION" ./cmd/pgahead
 	name=pgahead_${VERSION}_${os}_$arch
 	cp -R $stage/pgahead "$stage/$name"
