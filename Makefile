@@ -24,15 +24,16 @@ lint:
 	$(GO) vet -tags dist ./...
 	$(TOOL) staticcheck -tags dist ./...
 
-# Vetting compiles the tests too, and checks the assembly.
+# Vetting compiles the tests too, and checks the assembly. With -trimpath these
+# builds share the cache of "make dist".
 cross:
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) vet ./...
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet ./...
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) vet -trimpath ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet -trimpath ./...
 	$(GO) test -tags purego ./internal/checksum
 
 test-arm64:
-	CGO_ENABLED=0 GOARCH=arm64 $(GO) test -short -exec qemu-aarch64 ./internal/checksum ./page
-	CGO_ENABLED=0 GOARCH=arm64 $(GO) run -exec qemu-aarch64 ./cmd/pgahead demo
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) test -trimpath -short -exec qemu-aarch64 ./internal/checksum ./page
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) run -trimpath -exec qemu-aarch64 ./cmd/pgahead demo
 
 dist:
 	GO=$(GO) packaging/dist.sh

@@ -119,6 +119,7 @@ func TestArm64Tarball(t *testing.T) {
 func fromGit(t *testing.T) string {
 	clone := t.TempDir()
 	run(t, clone, "git", "init", "--quiet", "--bare", "--initial-branch", "main")
+	run(t, clone, "git", "config", "receive.shallowUpdate", "true")
 	run(t, ".", "git", "push", "--quiet", "--no-verify", "--tags", clone, "HEAD:refs/heads/main")
 	t.Setenv("GOPRIVATE", "github.com/pgahead")
 	t.Setenv("GIT_ALLOW_PROTOCOL", "file")
