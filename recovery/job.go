@@ -60,7 +60,7 @@ type job struct {
 	settings
 
 	local, source archive.Source // pg_wal alone, and every source in turn
-	inPlace       *inPlaceSource // nil without Options.Archive
+	inPlace       *inPlaceSource // nil unless an archive is read in place
 	history       wal.History
 	// current is the checkpoint from which the server would start now.
 	current checkpoint
@@ -71,6 +71,7 @@ type job struct {
 func (j *job) open(ctx context.Context) error {
 	opt := &j.opt
 	opt.Memory = cmp.Or(opt.Memory, machine.DefaultMemory())
+	opt.IO.CombineLimit = cmp.Or(opt.IO.CombineLimit, aio.LargestCombineLimit)
 	opt.Jobs = cmp.Or(opt.Jobs, runtime.GOMAXPROCS(0))
 	opt.RestartInterval = cmp.Or(opt.RestartInterval, 5*time.Minute)
 	switch {

@@ -40,7 +40,8 @@ type Options struct {
 	// RestoreCommand fetches WAL, as the setting of that name does.
 	RestoreCommand string
 	// Fetches bounds how many copies of a restore_command run at once. Zero
-	// means as many as fetch 320 MB, from 2 to 32.
+	// means as many as fetch 320 MB, from 2 to 32; and a command that is a
+	// plain cp from a directory is not run, but the directory read in place.
 	Fetches int
 	// Target is where to stop.
 	Target Target
@@ -63,6 +64,7 @@ type Options struct {
 	// five minutes.
 	RestartInterval time.Duration
 
+	// IO configures the I/O. Its combine limit defaults to the largest.
 	IO aio.Config
 	// Memory bounds the pages and records held, in bytes. Zero means a quarter
 	// of the machine's or the cgroup's.

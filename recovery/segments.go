@@ -100,7 +100,7 @@ func (j *job) syncFiles(ctx context.Context, paths []string) error {
 // estimateEnd guesses where the WAL ends, for a progress bar, or returns 0.
 func (j *job) estimateEnd(ctx context.Context) wal.LSN {
 	size := j.control.SegmentSize
-	if j.opt.Progress == nil || j.opt.Follow || j.restoreCommand != "" {
+	if j.opt.Progress == nil || j.opt.Follow || j.source != j.local && j.inPlace == nil {
 		return 0
 	}
 	names, _ := j.localSegments()
@@ -118,7 +118,7 @@ func (j *job) estimateEnd(ctx context.Context) wal.LSN {
 		}
 		return head.Address() != start
 	})
-	if j.opt.Archive != "" {
+	if j.inPlace != nil {
 		if later, _ := j.source.Later(ctx, j.history[len(j.history)-1].Timeline, size.Start(j.current.Redo)); len(later) > 0 {
 			end = max(end, later[len(later)-1]+wal.LSN(size))
 		}

@@ -22,18 +22,23 @@ func (j *job) openSources() error {
 	if j.opt.DryRun {
 		opts.Spool = os.TempDir()
 	}
+	dir := j.opt.Archive
+	if dir != "" {
+		if err := archive.CheckRestoreCommand(dir); err != nil && !j.opt.Promote {
+			j.warnf("%v", err)
+		}
+	} else if j.opt.Fetches == 0 {
+		dir, opts.PlainOnly = archive.CopiedFrom(j.restoreCommand)
+	}
 	var remote archive.Source
 	var err error
 	switch {
-	case j.opt.Archive != "":
-		if remote, err = archive.OpenDir(j.engine, j.opt.Archive, j.control.SegmentSize, opts); err != nil {
+	case dir != "":
+		if remote, err = archive.OpenDir(j.engine, dir, j.control.SegmentSize, opts); err != nil {
 			return err
 		}
 		j.inPlace = &inPlaceSource{Source: remote}
 		remote = j.inPlace
-		if err := archive.CheckRestoreCommand(j.opt.Archive); err != nil && !j.opt.Promote {
-			j.warnf("%v", err)
-		}
 	case j.restoreCommand != "":
 		if remote, err = archive.OpenCommand(j.restoreCommand, j.dir.Path, j.control.SegmentSize, opts); err != nil {
 			return err

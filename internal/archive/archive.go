@@ -35,6 +35,9 @@ type Options struct {
 	// file counts as absent while it is short.
 	Follow bool
 
+	// PlainOnly hides from OpenDir the files that cp would not find: those
+	// named as compressed or partial.
+	PlainOnly bool
 	// Memory bounds the bytes that OpenDir holds decompressed; 0 means 256 MB.
 	Memory int64
 	// Jobs is how many CPUs decompress; 0 means all.

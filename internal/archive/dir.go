@@ -26,6 +26,7 @@ type dir struct {
 	engine *aio.Engine
 	size   wal.SegmentSize
 	follow bool
+	plain  bool
 	only   string // the one file to see, if set
 
 	depth   int // segments to expand ahead; 0 if memory allows only streaming
@@ -53,7 +54,7 @@ func OpenDir(e *aio.Engine, path string, size wal.SegmentSize, opts Options) (So
 	} else if !info.IsDir() {
 		return nil, fmt.Errorf("the archive %s is not a directory: name the directory that holds the segments", path)
 	}
-	d := &dir{listing: listing{path: path}, engine: e, size: size, follow: opts.Follow, ahead: map[segmentID]*expansion{}}
+	d := &dir{listing: listing{path: path}, engine: e, size: size, follow: opts.Follow, plain: opts.PlainOnly, ahead: map[segmentID]*expansion{}}
 	room := int(cmp.Or(opts.Memory, defaultMemory)/int64(size)) - heldByReader
 	d.depth = max(0, min(room, 2*cmp.Or(opts.Jobs, runtime.GOMAXPROCS(0))))
 	d.spare = make(chan []byte, d.depth+heldByReader)
@@ -72,6 +73,9 @@ func OpenFile(e *aio.Engine, path string, size wal.SegmentSize, opts Options) (S
 }
 
 func (d *dir) find(id segmentID) (form, error) {
+	if _, err := os.Lstat(d.file(id)); d.plain && isAbsent(err) {
+		return form{}, absentError(d.file(id) + " does not exist")
+	}
 	if d.only == "" {
 		return findSegment(d.file(id))
 	}
@@ -129,6 +133,8 @@ func (d *dir) open(ctx context.Context, id segmentID) (wal.Segment, error) {
 			return wal.Segment{}, wrongSize(f.path, length, d.size)
 		}
 		return wal.Segment{Path: f.path, Partial: f.partial}, nil
+	case d.plain:
+		return wal.Segment{}, fmt.Errorf("%s is compressed: make restore_command pass it through %s -dc", f.path, formatOf(head).program)
 	case d.depth == 0:
 		s, err := d.stream(d.ctx, f)
 		if err != nil {
@@ -242,7 +248,7 @@ func (d *dir) ReadFile(ctx context.Context, name string) ([]byte, error) {
 	path, err := findWhole(filepath.Join(d.path, name))
 	if err != nil {
 		return nil, err
-	} else if path == "" {
+	} else if path == "" || d.plain && filepath.Base(path) != name {
 		return nil, absentError(filepath.Join(d.path, name) + " does not exist")
 	}
 	s, err := openStream(ctx, d.engine, path)

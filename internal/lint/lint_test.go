@@ -39,8 +39,8 @@ func forTests(dir string) bool {
 	return strings.HasSuffix(dir, "test") || withinAny(dir, []string{"internal/pgtest", "internal/workload", "internal/proof"})
 }
 
-// mayUseUnsafe talks to the kernel or to assembly.
-var mayUseUnsafe = []string{"aio", "internal/uring", "internal/checksum"}
+// mayUseUnsafe talks to the kernel or to assembly, or keeps a table in an arena.
+var mayUseUnsafe = []string{"aio", "internal/uring", "internal/checksum", "internal/window/table.go"}
 
 func within(dir, parent string) bool { return dir == parent || strings.HasPrefix(dir, parent+"/") }
 

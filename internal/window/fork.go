@@ -16,7 +16,7 @@ import (
 )
 
 // forkCost is what a fork costs, in entries of the table.
-const forkCost = 2
+const forkCost = 4
 
 type forkKey struct {
 	relation wal.Relation

@@ -2,13 +2,15 @@ package window
 
 import (
 	"math/bits"
+	"unsafe"
 
+	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/page"
 )
 
 // entryCost is what a page costs in the table, its fork's list and the free
-// space list, with room for each to have just been doubled.
-const entryCost = 192
+// space list, with room for the lists to have just been doubled.
+const entryCost = 96
 
 type entryFlags uint8
 
@@ -32,14 +34,36 @@ type entry struct {
 
 // table finds entries by fork and block, with open addressing. Entries are
 // never removed singly; a flush clears them all.
+//
+// Look-ups are scattered, and with small pages most would miss the TLB. So both
+// arrays lie in an arena, which is why an entry must hold no pointer.
 type table struct {
+	memory  *aio.Arena
 	entries []entry
 	slots   []int32 // 1 + an index into entries
 	shift   uint
-	limit   int
 }
 
-func (t *table) fits(more int) bool { return len(t.entries)+more <= t.limit }
+const minSlots = 1024
+
+func newTable(memory int64) (table, error) {
+	entries := int(min(memory/entryCost, 1<<29))
+	slots := max(minSlots, 2<<bits.Len(uint(entries)))
+	entryBytes := entries * int(unsafe.Sizeof(entry{}))
+	arena, err := aio.NewArena(entryBytes + slots*4)
+	if err != nil {
+		return table{}, err
+	}
+	return table{
+		memory:  arena,
+		entries: unsafe.Slice((*entry)(unsafe.Pointer(&arena.Bytes()[0])), entries)[:0],
+		slots:   unsafe.Slice((*int32)(unsafe.Pointer(&arena.Bytes()[entryBytes])), slots)[:0],
+	}, nil
+}
+
+func (t *table) close() error { return t.memory.Close() }
+
+func (t *table) fits(more int) bool { return len(t.entries)+more <= cap(t.entries) }
 
 // home keeps four neighbouring blocks on one cache line.
 func (t *table) home(fork uint32, block page.Number) int {
@@ -47,8 +71,7 @@ func (t *table) home(fork uint32, block page.Number) int {
 	return int((uint64(fork)<<32|uint64(block>>2))*golden>>t.shift) ^ int(block&3)
 }
 
-// find returns the index of a page's entry, which it adds if need be. That may
-// move the entries.
+// find returns the index of a page's entry, which it adds if need be.
 func (t *table) find(f *fork, block page.Number) int32 {
 	if 2*len(t.entries) >= len(t.slots) {
 		t.grow()
@@ -68,7 +91,8 @@ func (t *table) find(f *fork, block page.Number) int32 {
 }
 
 func (t *table) grow() {
-	t.slots = make([]int32, max(1024, 2*len(t.slots)))
+	t.slots = t.slots[:max(minSlots, 2*len(t.slots))]
+	clear(t.slots)
 	t.shift = uint(64 - bits.TrailingZeros(uint(len(t.slots))))
 	for id := range t.entries {
 		i := t.home(t.entries[id].fork, t.entries[id].block)

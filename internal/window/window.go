@@ -72,14 +72,16 @@ func New(cfg Config) (*Window, error) {
 		return nil, fmt.Errorf("replay needs at least %d MB of memory", MinMemory>>20)
 	}
 	w := &Window{cfg: cfg, env: redo.Env{HintsLogged: cfg.HintsLogged}}
-	tableBytes, laneBytes := cfg.Memory/8, max(cfg.Memory/16, minLaneBytes)
-	w.table.limit = int(min(tableBytes/entryCost, 1<<30))
+	tableBytes, laneBytes := cfg.Memory/12, max(cfg.Memory/16, minLaneBytes)
 	var err error
-	if w.arena, err = newArena(int(cfg.Memory - tableBytes - laneBytes)); err != nil {
+	if w.table, err = newTable(tableBytes); err != nil {
 		return nil, err
 	}
+	if w.arena, err = newArena(int(cfg.Memory - tableBytes - laneBytes)); err != nil {
+		return nil, errors.Join(err, w.table.close())
+	}
 	if w.lanes, err = startLanes(&w.cfg, w.arena, laneBytes); err != nil {
-		return nil, errors.Join(err, w.arena.close())
+		return nil, errors.Join(err, w.arena.close(), w.table.close())
 	}
 	w.workers = startWorkers(cfg.Jobs, cfg.HintsLogged)
 	return w, nil
@@ -88,7 +90,7 @@ func New(cfg Config) (*Window, error) {
 // Close discards what has not been flushed. Afterwards no record is in use.
 func (w *Window) Close() error {
 	w.workers.stop()
-	return errors.Join(w.lanes.stop(), w.arena.close())
+	return errors.Join(w.lanes.stop(), w.arena.close(), w.table.close())
 }
 
 // PagesWritten counts the relation pages written so far.

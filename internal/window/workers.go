@@ -29,7 +29,8 @@ const (
 type task struct {
 	page   *page.Page
 	record int32
-	block  int32
+	block  uint8
+	whole  bool // the page's old content does not matter
 }
 
 // batch is the changes to frames in a short stretch of WAL. The records point
@@ -47,6 +48,8 @@ type share struct {
 	tasks   []task
 	missing []missingPage
 	err     error
+	touched byte
+	_       [64]byte // keeps the next share off these cache lines
 }
 
 type missingPage struct {
@@ -86,8 +89,12 @@ func startWorkers(count int, hintsLogged bool) *workers {
 }
 
 func (s *share) run(env *redo.Env) {
-	for _, t := range s.tasks {
-		rec := &s.batch.records[t.record]
+	tasks, records := s.tasks, s.batch.records
+	for i, t := range tasks {
+		if i%touchAhead == 0 {
+			s.touched = touch(tasks[i:min(i+touchAhead, len(tasks))])
+		}
+		rec := &records[t.record]
 		blk := &rec.Blocks[t.block]
 		switch _, err := apply(env, rec, blk, t.page); {
 		case err == nil:
@@ -98,6 +105,20 @@ func (s *share) run(env *redo.Env) {
 			return
 		}
 	}
+}
+
+const touchAhead = 8
+
+// touch loads the header and line pointers of the next tasks' pages, so that
+// the processor waits for them together and not in turn. The result only keeps
+// the compiler from dropping the loads.
+func touch(tasks []task) (sum byte) {
+	for _, t := range tasks {
+		if !t.whole {
+			sum += t.page[0] + t.page[64] + t.page[128] + t.page[192]
+		}
+	}
+	return sum
 }
 
 // queue adds one reference of rec to the current batch, whose number it
@@ -112,7 +133,7 @@ func (w *workers) queue(rec *wal.Record, block int, queued *int32, f frame, p *p
 		b.records[*queued].Blocks = b.blocks[first:]
 	}
 	s := &b.shares[uint32(f)/framesPerShare%uint32(len(b.shares))]
-	s.tasks = append(s.tasks, task{p, *queued, int32(block)})
+	s.tasks = append(s.tasks, task{p, *queued, uint8(block), rec.Blocks[block].WillInit || rec.Blocks[block].Image.Apply()})
 	return w.current
 }
 

@@ -1,6 +1,10 @@
 package items
 
-import "github.com/pgahead/pgahead/page"
+import (
+	"encoding/binary"
+
+	"github.com/pgahead/pgahead/page"
+)
 
 // RepairFragmentation closes the gaps between the tuples of a heap page and
 // drops the unused line pointers at the end. It overwrites scratch.
@@ -13,15 +17,9 @@ func RepairFragmentation(p, scratch *page.Page) error {
 		p.SetLine(last, 0)
 	}
 	p.SetLower(lineAt(last + 1))
-	anyUnused := false
-	for s := range last {
-		if p.Line(s+1).State() == page.Unused {
-			p.SetLine(s+1, 0)
-			anyUnused = true
-		}
-	}
+	anyUnused, err := pack(p, scratch, true)
 	setHasFreeLines(p, anyUnused)
-	return pack(p, scratch)
+	return err
 }
 
 // TruncateLines drops the unused line pointers at the end of a heap page, but
@@ -42,20 +40,26 @@ func TruncateLines(p *page.Page) error {
 // pack lays the items out in slot order, from the special space downwards.
 // It gathers them in scratch, neighbours in one copy, and leaves out the
 // leading ones that are in place already. The header must have been checked.
-func pack(p, scratch *page.Page) error {
+// With clearUnused it zeroes the unused line pointers and reports if it met any.
+func pack(p, scratch *page.Page, clearUnused bool) (anyUnused bool, err error) {
 	floor, special := p.Upper(), p.Special()
 	settled := special       // the items from here up stay where they are
 	upper := special         // where the latest item goes
 	runStart, runEnd := 0, 0 // neighbours that have yet to be copied to upper
-	for s := range p.LastSlot() {
-		l := p.Line(s + 1)
+	for lines := p[page.HeaderSize:p.Lower()]; len(lines) >= page.LineSize; lines = lines[page.LineSize:] {
+		l := page.Line(binary.LittleEndian.Uint32(lines))
+		if l.State() == page.Unused && clearUnused {
+			binary.LittleEndian.PutUint32(lines, 0)
+			anyUnused = true
+			continue
+		}
 		if l.Len() == 0 {
 			continue
 		}
 		start, size := l.Offset(), Align(l.Len())
 		end := start + size
 		if start < floor || end > special || upper-size < floor {
-			return ErrLine
+			return false, ErrLine
 		}
 		if end == settled && upper == settled {
 			settled, upper = start, start
@@ -67,7 +71,7 @@ func pack(p, scratch *page.Page) error {
 		}
 		runStart = start
 		upper -= size
-		p.SetLine(s+1, moved(l, upper))
+		binary.LittleEndian.PutUint32(lines, uint32(moved(l, upper)))
 	}
 	if runEnd-runStart == settled-upper {
 		copy(p[upper:], p[runStart:runEnd]) // a single run needs no detour
@@ -76,5 +80,5 @@ func pack(p, scratch *page.Page) error {
 		copy(p[upper:settled], scratch[upper:])
 	}
 	p.SetUpper(upper)
-	return nil
+	return anyUnused, nil
 }

@@ -63,7 +63,8 @@ func MultiDelete(p *page.Page, slots redo.Slots, scratch *page.Page) error {
 		return ErrSlot
 	}
 	p.SetLower(lineAt(kept + 1))
-	return pack(p, scratch)
+	_, err := pack(p, scratch, false)
+	return err
 }
 
 // stored returns the line pointer in slot s after checking it and the header.
