@@ -44,7 +44,7 @@ type Options struct {
 	Jobs int
 
 	// Fetches bounds the commands that OpenCommand runs at once, and with that
-	// the spool; 0 means as many as make 320 MB, from 2 to 32.
+	// the spool; 0 means as many as make 512 MB, from 2 to 32.
 	Fetches int
 	// Spool is the directory in which OpenCommand makes its own for fetched
 	// files; empty means pg_wal.

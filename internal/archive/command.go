@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	defaultSpoolSize = 320 << 20 // at 200 ms a fetch, 1.6 GB/s
+	defaultSpoolSize = 512 << 20
 	retryPause       = 100 * time.Millisecond
 	probeInterval    = 30 * time.Second // between probes for a gap, when following
 	serialProbes     = 3

@@ -19,14 +19,19 @@ func BenchmarkSlowCommand(b *testing.B) {
 		binary.LittleEndian.PutUint64(data[8:], uint64(n*wal.LSN(size)))
 		must(b, os.WriteFile(filepath.Join(dir, size.Name(1, n*wal.LSN(size))), data, 0o600))
 	}
-	b.SetBytes(count * int64(size))
-	for b.Loop() {
-		src, err := OpenCommand("sleep 0.2; cp %f %p", dir, size, Options{})
-		must(b, err)
-		for n := range wal.LSN(count) {
-			_, err := src.Open(b.Context(), 1, n*wal.LSN(size))
-			must(b, err)
-		}
-		must(b, src.Close())
+	// ln shows the rate that the waiting allows, and cp adds the cost of the bytes.
+	for _, program := range []string{"ln", "cp"} {
+		b.Run(program, func(b *testing.B) {
+			b.SetBytes(count * int64(size))
+			for b.Loop() {
+				src, err := OpenCommand("sleep 0.2; "+program+" %f %p", dir, size, Options{})
+				must(b, err)
+				for n := range wal.LSN(count) {
+					_, err := src.Open(b.Context(), 1, n*wal.LSN(size))
+					must(b, err)
+				}
+				must(b, src.Close())
+			}
+		})
 	}
 }

@@ -25,7 +25,7 @@ func (p *pace) hit(crowded bool) {
 	if crowded {
 		p.together++
 	}
-	p.window = min(p.limit, max(1, 4*p.window))
+	p.window = min(p.limit, max(2, 4*p.window))
 }
 
 func (p *pace) miss() { p.window = 0 }

@@ -85,7 +85,11 @@ func (b *batch) add(rec *wal.Record) {
 		t.ImageBytes += int64(image)
 		r.ImageBytes += int64(image)
 		r.Bytes += int64(bytes)
-		b.references = append(b.references, reference{n, blk.Number, uint32(bytes), blk.Fork, blk.WillInit || blk.Image.Apply()})
+		// Filled in place: copying a struct just built field by field stalls the CPU.
+		b.references = append(b.references, reference{})
+		ref := &b.references[len(b.references)-1]
+		ref.relation, ref.block, ref.bytes = n, blk.Number, uint32(bytes)
+		ref.fork, ref.replaces = blk.Fork, blk.WillInit || blk.Image.Apply()
 	}
 }
 
@@ -147,33 +151,41 @@ func (t *totals) merge(b *batch) {
 		}
 		r.totals.add(r.Tally)
 	}
-	for _, ref := range b.references {
-		t.extend(b.relations[ref.relation].totals, ref)
-	}
+	t.extendChains(b)
 	t.stats.References += int64(len(b.references))
 	b.end, b.relations, b.references = 0, b.relations[:0], b.references[:0]
 	clear(b.index)
 }
 
-// extend adds a reference to its page's chain.
-func (t *totals) extend(r *relationTotals, ref reference) {
-	runs, i := &r.runs[ref.fork], int(ref.block/runLength)
-	if i >= len(*runs) || (*runs)[i] == nil {
-		t.addRun(runs, i)
+// extendChains adds each reference to its page's chain. Whether one replaces
+// its page is not predictable, so that is arithmetic and not a branch.
+func (t *totals) extendChains(b *batch) {
+	var pages, skipped int64
+	for i := range b.references {
+		ref := &b.references[i]
+		r := b.relations[ref.relation].totals
+		runs, n := &r.runs[ref.fork], int(ref.block/runLength)
+		if n >= len(*runs) || (*runs)[n] == nil {
+			t.addRun(runs, n)
+		}
+		c := &(*runs)[n][ref.block%runLength]
+		old, lost := *c, -one(ref.replaces)
+		pages += int64(one(old.references == 0))
+		skipped += int64(old.references & lost)
+		r.skipped += int64(old.bytes & lost)
+		if bytes := old.bytes&^lost + ref.bytes; bytes >= ref.bytes {
+			*c = chain{old.references&^lost + 1, bytes}
+		}
 	}
-	c := &(*runs)[i][ref.block%runLength]
-	if c.references == 0 {
-		t.stats.Pages++
+	t.stats.Pages += pages
+	t.stats.SkippedReferences += skipped
+}
+
+func one(b bool) uint32 {
+	if b {
+		return 1
 	}
-	if ref.replaces {
-		t.stats.SkippedReferences += int64(c.references)
-		r.skipped += int64(c.bytes)
-		*c = chain{}
-	}
-	if c.bytes+ref.bytes >= c.bytes {
-		c.references++
-		c.bytes += ref.bytes
-	}
+	return 0
 }
 
 // addRun forgets every page when memory is full, as replay would by flushing.

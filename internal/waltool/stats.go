@@ -99,17 +99,22 @@ func (l *Log) countInParallel(ctx context.Context, h wal.History, start wal.LSN,
 	work, cancel := context.WithCancel(ctx)
 	defer cancel()
 
+	turns := make(chan struct{}, jobs)
 	var queue []*piece
 	var spare *batch
 	for from, at := start, start; ; queue = queue[1:] {
-		// One more than there are CPUs, so that none idles while the oldest is awaited.
+		// One waits its turn, so that no CPU idles while the oldest is awaited.
 		for ; len(queue) <= jobs && from+pieceSize < end; from += pieceSize {
 			p, from := &piece{batch: spare, done: make(chan struct{})}, from
 			if spare = nil; p.batch == nil {
 				p.batch = newBatch(filter)
 			}
 			queue = append(queue, p)
-			workers.Go(func() { l.countPiece(work, h, from, p) })
+			workers.Go(func() {
+				turns <- struct{}{}
+				l.countPiece(work, h, from, p)
+				<-turns
+			})
 		}
 		if len(queue) == 0 {
 			return at, ctx.Err()
