@@ -40,7 +40,7 @@ type Options struct {
 	// RestoreCommand fetches WAL, as the setting of that name does.
 	RestoreCommand string
 	// Fetches bounds how many copies of a restore_command run at once. Zero
-	// means as many as fetch 320 MB, from 2 to 32; and a command that is a
+	// means as many as fetch 512 MB, from 2 to 32; and a command that is a
 	// plain cp from a directory is not run, but the directory read in place.
 	Fetches int
 	// Target is where to stop.
