@@ -26,6 +26,7 @@ type patient struct {
 	reference string   // PostgreSQL's own recovery of before
 	prepared  []string // the prepared transactions that it found
 	promote   bool
+	command   string // its restore_command, which a test that runs as root has to pass itself
 
 	seed   maphash.Seed
 	judged map[uint64]bool
@@ -80,9 +81,12 @@ func smallPromoted(t *testing.T, pg pgtest.Install) *patient {
 }
 
 func newRestored(t *testing.T, base *pgtest.Cluster, archive string, settings ...string) *patient {
-	base.Configure(append(settings, "archive_mode=off", "restore_command="+pgserver.RestoreCommand(archive))...)
+	command := pgserver.RestoreCommand(archive)
+	base.Configure(append(settings, "archive_mode=off", "restore_command="+command)...)
 	base.WriteFile("recovery.signal", "")
-	return newPatient(t, base)
+	p := newPatient(t, base)
+	p.command = command
+	return p
 }
 
 // smallInstalls are the versions on which every operation is spoilt in turn.
@@ -169,7 +173,7 @@ func (p *patient) recoverThrough(t *testing.T, intercept aio.Interceptor) error 
 		}
 		return intercept(c, next)
 	}}
-	_, err := recovery.Run(t.Context(), recovery.Options{DataDir: p.Dir, Promote: p.promote, IO: config, Memory: 4 << 20})
+	_, err := recovery.Run(t.Context(), recovery.Options{DataDir: p.Dir, RestoreCommand: p.command, Promote: p.promote, IO: config, Memory: 4 << 20})
 	return err
 }
 
