@@ -46,10 +46,11 @@ type array struct {
 }
 
 type buffer struct {
-	data   *[page.Size]byte
-	number uint32
-	dirty  bool
-	used   uint64
+	data    *[page.Size]byte
+	number  uint32
+	dirty   bool
+	written bool // by a flush, since it was read
+	used    uint64
 }
 
 func newArray(d *disk, dir string, perPage uint32) array {
@@ -81,7 +82,7 @@ func (a *array) find(ctx context.Context, number uint32, read bool) (*buffer, er
 				return nil, err
 			}
 		}
-		b.number, b.dirty = number, false
+		b.number, b.dirty, b.written = number, false, false
 		a.cache[number], a.spare = b, a.spare[:len(a.spare)-1]
 	}
 	a.clock++
@@ -290,7 +291,7 @@ func (a *array) write(ctx context.Context, numbers []uint32) error {
 	}
 	a.fs.Touch(path)
 	for _, number := range numbers {
-		a.cache[number].dirty = false
+		a.cache[number].dirty, a.cache[number].written = false, true
 	}
 	return nil
 }

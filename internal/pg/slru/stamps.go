@@ -49,4 +49,10 @@ func (s *Store) TruncateStamps(cutoff uint64) error {
 // RemoveStamps removes the files of pg_commit_ts. As in the server, changed
 // pages that are still cached will be written again. Nothing reads them, and
 // which ones they are depends on the size of the cache.
-func (s *Store) RemoveStamps() error { return s.stamps.doom(func(uint32) bool { return true }) }
+func (s *Store) RemoveStamps() error {
+	// The server's crash recovery flushes nothing on the way, and pgahead's may.
+	for _, b := range s.stamps.cache {
+		b.dirty = b.dirty || b.written
+	}
+	return s.stamps.doom(func(uint32) bool { return true })
+}
