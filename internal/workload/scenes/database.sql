@@ -5,6 +5,10 @@ b> create index on t (id);
 
 drop database first_{{.Round}};
 create database second_{{.Round}} oid 900{{.Round}}0 strategy wal_log;
+{{- if eq (setting "wal_level") "minimal"}}
+-- The server neither logs nor syncs the copy then, and a crash would lose it.
+checkpoint;
+{{- end}}
 b@second_{{.Round}}> create table t as select generate_series(1, {{n 100 900}}) id;
 
 create tablespace away_{{.Round}} location '';
