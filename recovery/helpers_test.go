@@ -1,6 +1,7 @@
 package recovery_test
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"io/fs"
 	"maps"
@@ -25,7 +26,8 @@ func must[T any](value T, err error) T {
 
 func recoverOK(t *testing.T, c *pgtest.Cluster, opt recovery.Options) recovery.Result {
 	t.Helper()
-	opt.DataDir = c.Dir
+	// The race detector pays for all the memory allowed, used or not.
+	opt.DataDir, opt.Memory = c.Dir, cmp.Or(opt.Memory, 128<<20)
 	result, err := recovery.Run(t.Context(), opt)
 	if err != nil {
 		t.Fatal(err)

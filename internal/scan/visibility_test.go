@@ -120,6 +120,7 @@ func needsRecovery(t *testing.T, dir, advice string) {
 
 func recoverDir(t *testing.T, o recovery.Options) {
 	t.Helper()
+	o.Memory = 128 << 20
 	if _, err := recovery.Run(t.Context(), o); err != nil {
 		t.Fatal(err)
 	}
