@@ -35,6 +35,7 @@ type patient struct {
 func newPatient(t *testing.T, c *pgtest.Cluster) *patient {
 	reference := c.Copy()
 	reference.Open()
+	resetLostSequences(t, reference)
 	p := &patient{Cluster: c, stage: stage{dir: c.Dir}, reference: reference.Dir, seed: maphash.MakeSeed(), judged: map[uint64]bool{}}
 	p.before, p.prepared = p.read(t), preparedIn(reference.Log())
 	return p
@@ -223,6 +224,7 @@ func (p *patient) compare(t *testing.T, what string, allowed ...diff.Kind) {
 	if got := preparedIn(p.Log()); !slices.Equal(got, p.prepared) {
 		t.Fatalf("%s: the server logged %q, want %q", what, got, p.prepared)
 	}
+	resetLostSequences(t, p.Cluster) // the server has had the last word here too
 	result, err := diff.Run(t.Context(), p.Dir, p.reference, diff.Options{})
 	noError(t, err)
 	result.Differences = slices.DeleteFunc(result.Differences, func(d diff.Difference) bool { return slices.Contains(allowed, d.Kind) })
