@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/target"
 	"github.com/pgahead/pgahead/internal/waltool"
 	"github.com/pgahead/pgahead/page"
@@ -33,6 +34,8 @@ Nothing is written.`,
 type walFlags struct {
 	options waltool.Options
 	io      *ioFlags
+	// whenCached overrides the default size and depth of reads for cached WAL.
+	whenCached aio.Config
 }
 
 func addWALFlags(cmd *cobra.Command) *walFlags {
@@ -58,8 +61,13 @@ func (f *walFlags) run(ctx context.Context, a *app, path, label string, work fun
 	if err := becomeOwner(path); err != nil {
 		return err
 	}
-	// Reading further ahead only pushes the records out of the CPU's cache.
-	f.io.config.Concurrency = cmp.Or(f.io.config.Concurrency, 4)
+	// A device wants large reads. From the page cache, those only push the
+	// records out of the CPU's cache.
+	c, best := &f.io.config, aio.Config{CombineLimit: aio.LargestCombineLimit}
+	if f.options.Follow || waltool.LooksCached(ctx, path) {
+		best = f.whenCached
+	}
+	c.CombineLimit, c.Concurrency = cmp.Or(c.CombineLimit, best.CombineLimit), cmp.Or(c.Concurrency, best.Concurrency, 4)
 	engine, err := f.io.engine(a)
 	if err != nil {
 		return err

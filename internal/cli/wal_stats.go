@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/units"
 	"github.com/pgahead/pgahead/internal/waltool"
 )
@@ -31,8 +32,7 @@ The exit status is 1 if the WAL breaks off before its end.`,
 	flags := addWALFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// Each CPU reads for itself, and works fastest on what its own cache holds.
-		c := &flags.io.config
-		c.CombineLimit, c.Concurrency = cmp.Or(c.CombineLimit, 128<<10), cmp.Or(c.Concurrency, 2)
+		flags.whenCached = aio.Config{CombineLimit: 128 << 10, Concurrency: 2}
 		return flags.run(cmd.Context(), a, args[0], "reading", func(log *waltool.Log, finish func()) error {
 			stats, err := log.Stats(cmd.Context(), filter)
 			finish()
