@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,7 +45,16 @@ func needs() []need {
 	}, {
 		name: "PostgreSQL 15 with lz4 and zstd", apt: "postgresql-15",
 		met: some(func(i pgserver.Install) bool { return i.Major == 15 && i.LZ4 && i.Zstd }),
+	}, {
+		name: "fincore", apt: "util-linux-extra", dnf: []string{"util-linux"},
+		met: func([]pgserver.Install) bool { return runtime.GOOS != "linux" || onPath("fincore") },
 	}}
+	for _, program := range []string{"lz4", "zstd"} {
+		list = append(list, need{
+			name: program, apt: program, brew: program, dnf: []string{program},
+			met: func([]pgserver.Install) bool { return onPath(program) },
+		})
+	}
 	for major := pgserver.NewestMajor; major >= pgserver.OldestMajor; major-- {
 		m, oldest := strconv.Itoa(major), fmt.Sprintf("%d.%d", major, oldestMinor[major])
 		list = append(list, need{
