@@ -22,11 +22,6 @@ import (
 	"github.com/pgahead/pgahead/wal"
 )
 
-const (
-	recoverySignal = "recovery.signal"
-	standbySignal  = "standby.signal"
-)
-
 // mode is the kind of recovery that a directory calls for.
 type mode int
 
@@ -155,9 +150,9 @@ func (j *job) readMode(ctx context.Context) error {
 		}
 		j.label = &label
 	}
-	j.standby = j.dir.Has(standbySignal)
+	j.standby = j.dir.Has(datadir.StandbySignal)
 	switch {
-	case j.standby || j.dir.Has(recoverySignal):
+	case j.dir.Signalled():
 		j.mode = signalled
 	case j.label != nil || j.wasInRecovery():
 		j.mode = copied
@@ -221,11 +216,11 @@ func (j *job) checkMode() error {
 			j.opt.Follow = false // the same command again, after it has promoted
 			return nil
 		}
-		return fmt.Errorf("%s has no signal file, so the server would ignore a target, a timeline and an archive: create %s or %s in it first", j.dir.Path, recoverySignal, standbySignal)
+		return fmt.Errorf("%s has no signal file, so the server would ignore a target, a timeline and an archive: create %s or %s in it first", j.dir.Path, datadir.RecoverySignal, datadir.StandbySignal)
 	case j.label == nil && j.wasInRecovery() && !j.opt.Promote:
-		return fmt.Errorf("pg_control says that %s is a standby or in archive recovery, but it has no signal file: create %s or %s to go on, or use --promote to end recovery on its own timeline", j.dir.Path, standbySignal, recoverySignal)
+		return fmt.Errorf("pg_control says that %s is a standby or in archive recovery, but it has no signal file: create %s or %s to go on, or use --promote to end recovery on its own timeline", j.dir.Path, datadir.StandbySignal, datadir.RecoverySignal)
 	case j.label == nil && (j.control.BackupStart != 0 || j.control.BackupEndRequired):
-		return fmt.Errorf("%s is a backup that is not yet consistent, and has lost its signal file: create %s or %s in it", j.dir.Path, recoverySignal, standbySignal)
+		return fmt.Errorf("%s is a backup that is not yet consistent, and has lost its signal file: create %s or %s in it", j.dir.Path, datadir.RecoverySignal, datadir.StandbySignal)
 	}
 	return nil
 }
@@ -244,7 +239,7 @@ func (j *job) checkSignalled() error {
 	case j.opt.Follow && j.opt.Promote && !j.hasTarget():
 		return errors.New("following the WAL never reaches its end: to promote, give a target, or run again without --follow")
 	case !j.standby && j.opt.Archive == "" && j.restoreCommand == "" && !j.opt.Promote:
-		j.warnf("the server will not start with %s and no restore_command: set one in %s", recoverySignal, conf.MainFile)
+		j.warnf("the server will not start with %s and no restore_command: set one in %s", datadir.RecoverySignal, conf.MainFile)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/ledger"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
@@ -97,7 +98,7 @@ func (j *job) finishPromotion(ctx context.Context, final checkpoint, fork wal.LS
 	if err := j.retireTimeline(ctx, final, fork); err != nil {
 		return err
 	}
-	if err := j.remove(ctx, standbySignal, recoverySignal); err != nil {
+	if err := j.remove(ctx, datadir.StandbySignal, datadir.RecoverySignal); err != nil {
 		return err
 	}
 	if err := j.markPrimary(ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/redo/xlog"
@@ -89,7 +90,7 @@ func (j *job) findStart(ctx context.Context) error {
 	}
 	switch {
 	case err != nil && j.label != nil:
-		return fmt.Errorf("%w\nThe backup needs its WAL: put it in pg_wal, or create %s and name the archive", err, recoverySignal)
+		return fmt.Errorf("%w\nThe backup needs its WAL: put it in pg_wal, or create %s and name the archive", err, datadir.RecoverySignal)
 	case err != nil:
 		return err
 	case found.Redo != j.current.Redo:

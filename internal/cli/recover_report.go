@@ -103,7 +103,7 @@ func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
 		then := "ends recovery"
 		if s.Target != "" {
 			then = "does at the target what recovery_target_action says"
-		} else if dir.Has("standby.signal") {
+		} else if dir.Has(datadir.StandbySignal) {
 			then = "goes on as a standby"
 		}
 		fmt.Fprintf(w, "The server replays the last %s and %s.\n", units.Size(s.ServerBytes), then)

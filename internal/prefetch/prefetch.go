@@ -200,7 +200,7 @@ func (p *prefetcher) step(ctx context.Context) (more bool, err error) {
 
 // newestTimeline is the one that the server most likely follows.
 func (p *prefetcher) newestTimeline(ctx context.Context, replayed wal.Timeline) (wal.Timeline, error) {
-	if !p.Dir.Has("standby.signal") && !p.Dir.Has("recovery.signal") {
+	if !p.Dir.Signalled() {
 		return replayed, nil
 	}
 	return p.server.targetTimeline(replayed, func() (wal.Timeline, error) { return archive.Newest(ctx, p.source, replayed) })

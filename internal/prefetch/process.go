@@ -17,17 +17,6 @@ func readProc(pid int, name string) string {
 	return string(data)
 }
 
-// worksElsewhere reports whether pid is known to be no server of dir: it has
-// ended, or is another program that was given a dead server's id.
-func worksElsewhere(pid int, dir string) bool {
-	if _, err := os.Stat("/proc/self"); err != nil {
-		return false
-	}
-	cwd, err := os.Stat(fmt.Sprintf("/proc/%d/cwd", pid))
-	here, hereErr := os.Stat(dir)
-	return err != nil || hereErr != nil || !os.SameFile(cwd, here)
-}
-
 // title returns the words of a process's title, such as "postgres: main:
 // startup recovering 000000010000000000000007".
 func title(pid int) []string {

@@ -2,14 +2,10 @@ package prefetch
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
-	"syscall"
 
-	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/target"
@@ -57,12 +53,10 @@ func (s *server) position(ctx context.Context) (position, error) {
 		return position{}, err
 	}
 	at := position{lsn: file.Copy.Redo, timeline: max(file.Copy.Timeline, file.MinRecoveryTimeline)}
-	if data, err := os.ReadFile(s.Dir.Join(backup.LabelFile)); err == nil {
-		if label, err := backup.ParseLabel(data); err == nil {
-			at.lsn, at.timeline = label.Start, label.Timeline
-		}
+	if label, _ := s.Dir.Label(); label != nil { // a bad one is the server's to report
+		at.lsn, at.timeline = label.Start, label.Timeline
 	}
-	pid, ready := s.readPIDFile()
+	pid, ready := s.Dir.Postmaster()
 	// pg_control was read first, and a crashed server's says "in production" too.
 	if again, err := control.Read(s.Dir.Path); ready && err == nil && again.State == control.InProduction {
 		at.promoted = true
@@ -107,18 +101,6 @@ func (s *server) askStartup(at *position) {
 	if tli, start, ok := segmentInUse(s.startup, size); ok && start+wal.LSN(size) > at.lsn {
 		at.lsn, at.limit, at.timeline = max(at.lsn, start), start+wal.LSN(size), max(at.timeline, tli)
 	}
-}
-
-// readPIDFile returns the id of a live postmaster, and whether it takes connections.
-func (s *server) readPIDFile() (pid int, ready bool) {
-	const statusLine = 7
-	data, _ := os.ReadFile(s.Dir.Join("postmaster.pid"))
-	lines := strings.Split(string(data), "\n")
-	pid, _ = strconv.Atoi(lines[0])
-	if pid <= 0 || errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) || worksElsewhere(pid, s.Dir.Path) {
-		return 0, false
-	}
-	return pid, len(lines) > statusLine && strings.TrimSpace(lines[statusLine]) == "ready"
 }
 
 func (s *server) readSettings() {

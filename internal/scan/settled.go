@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/redo/xlog"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -21,18 +23,18 @@ func (c *Cluster) checkSettled(ctx context.Context) error {
 	if err := c.dir.CheckStopped(); err != nil {
 		return err
 	}
-	file, standby := c.dir.Control, c.dir.Has("standby.signal")
+	file, standby := c.dir.Control, c.dir.Has(datadir.StandbySignal)
 	command := "pgahead recover"
-	if standby || c.dir.Has("recovery.signal") {
+	if c.dir.Signalled() {
 		command += " --promote"
 	}
 	refuse := func(why string) error {
 		return fmt.Errorf("%s %w (%s): run %q on it first, or on a copy to keep it as it is", c.dir.Path, ErrNeedsRecovery, why, command)
 	}
 	switch {
-	case c.dir.Has("backup_label") || file.BackupStart != 0:
+	case c.dir.Has(backup.LabelFile) || file.BackupStart != 0:
 		return refuse("it is a base backup")
-	case c.dir.Has("recovery.signal") && !standby:
+	case c.dir.Has(datadir.RecoverySignal) && !standby:
 		return refuse("it has a recovery.signal")
 	case file.State == control.ShutDown && !standby:
 		return nil

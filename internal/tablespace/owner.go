@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 )
 
 func foreign(place, why string) error {
@@ -76,7 +77,7 @@ func (s *Set) runningOwner(place string) string {
 			continue
 		}
 		seen[path] = true
-		if _, err := os.Stat(filepath.Join(path, "postmaster.pid")); err != nil || sameFile(path, s.dir.Path) {
+		if _, err := os.Stat(filepath.Join(path, datadir.PIDFile)); err != nil || sameFile(path, s.dir.Path) {
 			continue
 		}
 		other, err := control.Read(path)

@@ -31,6 +31,13 @@ const (
 	GlobalTablespace  wal.OID = 1664
 )
 
+// Files whose presence says what a directory is.
+const (
+	RecoverySignal = "recovery.signal" // it is to be recovered from an archive
+	StandbySignal  = "standby.signal"  // it is a standby; this wins over RecoverySignal
+	PIDFile        = "postmaster.pid"  // a server is running, or was when it was killed
+)
+
 // ErrNotDataDirectory matches the error of Open for a path that holds no cluster.
 var ErrNotDataDirectory = errors.New("not a PostgreSQL data directory")
 
@@ -125,6 +132,9 @@ func (d *Dir) Has(name string) bool {
 	_, err := os.Lstat(d.Join(name))
 	return err == nil
 }
+
+// Signalled reports whether the directory has either signal file.
+func (d *Dir) Signalled() bool { return d.Has(StandbySignal) || d.Has(RecoverySignal) }
 
 // Owner returns the ids of the user and group that own the directory.
 func (d *Dir) Owner() (uid, gid int) {

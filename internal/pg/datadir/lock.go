@@ -70,7 +70,7 @@ func (l *Lock) claim() error {
 // crash would stop the server from starting. It fails with fs.ErrExist unless
 // there is no such file or it still holds old.
 func (d *Dir) publish(content, old []byte) error {
-	path := d.Join(pidFile)
+	path := d.Join(PIDFile)
 	temp := path + ".pgahead"
 	os.Remove(temp)
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, d.FileMode())
@@ -105,7 +105,7 @@ func (l *Lock) Undo() error {
 	}
 	l.released = true
 	defer unguard(l.guard)
-	if err := os.Remove(l.dir.Join(pidFile)); err != nil || l.stale == nil {
+	if err := os.Remove(l.dir.Join(PIDFile)); err != nil || l.stale == nil {
 		return err
 	}
 	return l.dir.publish(l.stale, nil)

@@ -18,6 +18,9 @@ const pidFile = "postmaster.pid"
 func TestRunningServer(t *testing.T) {
 	c := pgtest.Start(t, pgtest.Newest(t))
 	expectRunning(t, open(t, c), fmt.Sprint(c.PID()))
+	if pid, ready := open(t, c).Postmaster(); pid != c.PID() || !ready {
+		t.Errorf("the postmaster is %d, ready %v; want %d", pid, ready, c.PID())
+	}
 	if runtime.GOOS != "linux" {
 		return
 	}
@@ -29,6 +32,9 @@ func TestRunningServer(t *testing.T) {
 	other := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
 	other.WriteFile(pidFile, string(c.ReadFile(pidFile)))
 	must(t, open(t, other).CheckStopped())
+	if pid, ready := open(t, other).Postmaster(); pid != 0 || ready {
+		t.Errorf("a copy has the postmaster %d, ready %v", pid, ready)
+	}
 
 	must(t, os.Remove(c.Path(pidFile)))
 	expectRunning(t, open(t, c), "server process")

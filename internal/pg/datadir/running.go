@@ -14,13 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	pidFile = "postmaster.pid"
-
-	// orphanGrace is how long the backends of a server that has just been
-	// killed get to notice it.
-	orphanGrace = time.Second
-)
+// orphanGrace is how long the backends of a server that has just been killed
+// get to notice it.
+const orphanGrace = time.Second
 
 // ErrRunning matches the error for a directory that a server, what is left of
 // one, or another pgahead is using.
@@ -40,21 +36,32 @@ func (d *Dir) CheckStopped() error {
 	return err
 }
 
+// Postmaster returns the process id of the directory's running postmaster, or 0,
+// and whether it says that it accepts connections. It takes no lock.
+func (d *Dir) Postmaster() (pid int, ready bool) {
+	data, _ := readSmall(d.Join(PIDFile))
+	if claim := parsePIDFile(string(data)); claim.pid > 0 && d.mayHold(claim.pid, false) {
+		return claim.pid, claim.ready
+	}
+	return 0, false
+}
+
 // checkServer looks for a server and returns the stale postmaster.pid, or nil
 // if there is none. Guarded says that no other pgahead holds the directory.
 func (d *Dir) checkServer(guarded bool) (stale []byte, err error) {
-	data, err := readSmall(d.Join(pidFile))
+	data, err := readSmall(d.Join(PIDFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, unreadable(err)
 	}
-	pid, segment := parsePIDFile(string(data))
+	claim := parsePIDFile(string(data))
+	pid := claim.pid
 	// A pgahead does not work from within the directory, so where the guard
 	// is missing its being alive must be enough.
 	if standalone := pid < 0; pid != 0 && d.mayHold(max(pid, -pid), standalone && !guarded) {
 		return nil, fmt.Errorf("a server is %w in %s (process %d); stop it first", ErrRunning, d.Path, max(pid, -pid))
 	}
 	for deadline := time.Now().Add(orphanGrace); ; time.Sleep(20 * time.Millisecond) {
-		if err := d.checkOrphans(segment); err == nil {
+		if err := d.checkOrphans(claim.segment); err == nil {
 			return data, nil
 		} else if time.Now().After(deadline) {
 			return nil, err
@@ -62,20 +69,25 @@ func (d *Dir) checkServer(guarded bool) (stale []byte, err error) {
 	}
 }
 
-// parsePIDFile returns the process id on the first line, or 0, and the shared
-// memory id on the seventh, or -1.
-func parsePIDFile(text string) (pid, segment int) {
-	lines := strings.Split(text, "\n")
-	if n, err := strconv.ParseInt(strings.TrimSpace(lines[0]), 10, 32); err == nil {
-		pid = int(n)
+// pidClaim is what postmaster.pid says.
+type pidClaim struct {
+	pid     int  // negative for a single-user server or a pgahead; 0 if unknown
+	segment int  // the id of its System V shared memory, or -1
+	ready   bool // it accepts connections
+}
+
+func parsePIDFile(text string) pidClaim {
+	const pidLine, memoryLine, statusLine = 0, 6, 7
+	lines := append(strings.Split(text, "\n"), make([]string, statusLine)...)
+	claim := pidClaim{ready: strings.TrimSpace(lines[statusLine]) == "ready"}
+	if n, err := strconv.ParseInt(strings.TrimSpace(lines[pidLine]), 10, 32); err == nil {
+		claim.pid = int(n)
 	}
-	if len(lines) >= 7 {
-		var key uint64
-		if _, err := fmt.Sscan(lines[6], &key, &segment); err == nil {
-			return pid, segment
-		}
+	var key uint64
+	if _, err := fmt.Sscan(lines[memoryLine], &key, &claim.segment); err != nil {
+		claim.segment = -1
 	}
-	return pid, -1
+	return claim
 }
 
 // mayHold reports whether pid may be the process that wrote postmaster.pid, and
