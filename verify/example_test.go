@@ -9,7 +9,7 @@ import (
 )
 
 func ExampleRun() {
-	result, err := verify.Run(context.Background(), verify.Options{Dir: "/var/lib/postgresql/18/main"})
+	result, err := verify.Run(context.Background(), verify.Options{DataDir: "/var/lib/postgresql/18/main"})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -107,7 +107,7 @@ func (r *replay) reference(rec *wal.Record, blk *wal.Block) {
 	}
 	switch s := list[after-1]; {
 	case s.decided || uint32(blk.Number-s.first) >= s.blocks || s.rebuilt[blk.Number]:
-	case blk.Image.Apply() || blk.WillInit:
+	case blk.Image.Applies() || blk.WillInit:
 		if s.blocks > 1 {
 			if s.rebuilt == nil {
 				s.rebuilt = map[page.Number]bool{}

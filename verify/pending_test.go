@@ -105,7 +105,7 @@ func TestBackupsThatHidePagesAreRefused(t *testing.T) {
 	}
 	refused := func(text string) {
 		t.Helper()
-		if _, err := verify.Run(t.Context(), verify.Options{Dir: b.Dir}); !errors.Is(err, verify.ErrRefused) || !strings.Contains(err.Error(), text) {
+		if _, err := verify.Run(t.Context(), verify.Options{DataDir: b.Dir}); !errors.Is(err, verify.ErrRefused) || !strings.Contains(err.Error(), text) {
 			t.Errorf("got %v, want %q", err, text)
 		}
 	}

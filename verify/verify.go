@@ -37,20 +37,22 @@ import (
 // directory that holds no cluster or cannot be listed.
 var ErrRefused = errors.New("cannot verify")
 
-// Options say what to check. Only Dir is required.
+// Options say what to check. Only DataDir is required.
 type Options struct {
-	// Dir is the data directory.
-	Dir string
-	// Engine does the I/O. If it is nil, Run starts one with the default settings.
+	// DataDir is the data directory.
+	DataDir string
+	// Engine does the I/O, and Run leaves it open. If it is nil, Run uses one of
+	// its own with the default settings.
 	Engine *aio.Engine
 	// Jobs is the number of CPUs to use; 0 is all.
 	Jobs int
 	// Memory bounds the read buffers, in bytes; 0 is a quarter of what there is.
 	// The engine's concurrency times its combine limit is all that they need.
 	Memory int64
-	// WAL supplies the log that tells torn pages from damage; nil is Dir's pg_wal.
+	// WAL supplies the log that tells torn pages from damage; nil is DataDir's pg_wal.
 	WAL wal.Source
-	// Progress, if set, gets the bytes read so far and in all, from any goroutine.
+	// Progress, if set, gets the bytes read so far and in all. Several goroutines
+	// call it at once, so done may go back a little.
 	Progress func(done, total int64)
 }
 
@@ -102,7 +104,8 @@ type Result struct {
 	Warnings []string `json:"warnings"`
 }
 
-// Run checks a directory. It goes on after damage, which is no error.
+// Run checks a directory. It goes on after damage, which is no error: look at
+// Result.Problems. With an error the check is incomplete and the Result empty.
 func Run(ctx context.Context, o Options) (Result, error) {
 	c, err := open(o)
 	if err != nil {
@@ -142,7 +145,7 @@ func open(o Options) (*checker, error) {
 	}
 	o.Jobs = cmp.Or(o.Jobs, runtime.GOMAXPROCS(0))
 	o.Memory = cmp.Or(o.Memory, machine.DefaultMemory())
-	dir, err := datadir.Open(o.Dir)
+	dir, err := datadir.Open(o.DataDir)
 	if err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ func run(t *testing.T, c *pgtest.Cluster, config aio.Config) verify.Result {
 	engine, err := aio.New(config)
 	must(t, err)
 	defer engine.Close()
-	result, err := verify.Run(t.Context(), verify.Options{Dir: c.Dir, Engine: engine})
+	result, err := verify.Run(t.Context(), verify.Options{DataDir: c.Dir, Engine: engine})
 	must(t, err)
 	return result
 }
@@ -103,7 +103,7 @@ func TestEveryConfigurationGivesOneResult(t *testing.T) {
 	} {
 		engine, err := aio.New(config)
 		must(t, err)
-		r, err := verify.Run(t.Context(), verify.Options{Dir: c.Dir, Engine: engine, Jobs: i + 1, Memory: int64(i%3) << 19})
+		r, err := verify.Run(t.Context(), verify.Options{DataDir: c.Dir, Engine: engine, Jobs: i + 1, Memory: int64(i%3) << 19})
 		must(t, errors.Join(err, engine.Close()))
 		expect(t, fmt.Sprintf("%+v", config), r.Problems, want...)
 		if r.Pages != pages {
@@ -171,11 +171,11 @@ func TestCancelAndRefusal(t *testing.T) {
 	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	if _, err := verify.Run(ctx, verify.Options{Dir: c.Dir, Progress: func(int64, int64) { cancel() }}); !errors.Is(err, context.Canceled) {
+	if _, err := verify.Run(ctx, verify.Options{DataDir: c.Dir, Progress: func(int64, int64) { cancel() }}); !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled: %v", err)
 	}
 	must(t, os.Remove(c.Path("PG_VERSION")))
-	if _, err := verify.Run(t.Context(), verify.Options{Dir: c.Dir}); !errors.Is(err, verify.ErrRefused) {
+	if _, err := verify.Run(t.Context(), verify.Options{DataDir: c.Dir}); !errors.Is(err, verify.ErrRefused) {
 		t.Errorf("no data directory: %v", err)
 	}
 }

@@ -64,17 +64,17 @@ func (r *Reader) findRecord(ctx context.Context, lsn LSN) (int, error) {
 // wrote over its rest, from the page that is then the current one.
 func (r *Reader) gather(ctx context.Context, offset int) (raw []byte, end LSN, err error) {
 	start := r.at + LSN(offset)
-	if len(r.page) < min(offset+recordHeaderSize, walfmt.PageSize) {
+	if len(r.page) < min(offset+walfmt.RecordHeaderSize, walfmt.PageSize) {
 		return nil, 0, r.chunk.stop
 	}
 	first := r.page[offset:]
 	length := int(le.Uint32(first))
 	switch {
 	case length == 0:
-		return nil, 0, invalidf("no record starts at %s", start)
-	case length < recordHeaderSize || length > MaxRecordSize:
+		return nil, 0, zerosf("no record starts at %s", start)
+	case length < walfmt.RecordHeaderSize || length > MaxRecordSize:
 		return nil, 0, invalidf("the record at %s has the length %d", start, length)
-	case len(first) >= recordHeaderSize:
+	case len(first) >= walfmt.RecordHeaderSize:
 		if err := r.checkHeader(first, start); err != nil {
 			return nil, 0, err
 		}
@@ -124,7 +124,7 @@ func (r *Reader) gatherPages(ctx context.Context, first []byte, length int) (raw
 		raw = r.spare
 		r.spare, r.chunk.spill = r.chunk.spill, raw
 	}
-	if len(first) < recordHeaderSize {
+	if len(first) < walfmt.RecordHeaderSize {
 		err = r.checkHeader(raw, start)
 	}
 	return raw, end, err

@@ -128,10 +128,10 @@ func (r *Reader) recordInPage() LSN {
 	if r.next > r.at {
 		from = int(r.next-r.at) + 8
 	}
-	for offset := from; offset+recordHeaderSize <= len(r.page); offset += 8 {
+	for offset := from; offset+walfmt.RecordHeaderSize <= len(r.page); offset += 8 {
 		rest, at := r.page[offset:], r.at+LSN(offset)
 		length, prev := int(le.Uint32(rest)), LSN(le.Uint64(rest[8:]))
-		if length < recordHeaderSize || length > len(rest) || prev < r.prev || prev >= at || r.prev == 0 || !walfmt.CRCMatches(rest[:length]) {
+		if length < walfmt.RecordHeaderSize || length > len(rest) || prev < r.prev || prev >= at || r.prev == 0 || !walfmt.CRCMatches(rest[:length]) {
 			continue
 		}
 		if le.Uint64(r.page[offset-16:]) == 0 && le.Uint64(r.page[offset-8:]) == 0 {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 )
 
-// ErrForeign means that a segment belongs to another cluster, or to a version
-// or build of PostgreSQL that the Reader cannot read.
+// ErrForeign matches the error for a segment that belongs to another cluster, or
+// to a version or build of PostgreSQL that the Reader cannot read.
 var ErrForeign = errors.New("not this cluster's WAL")
 
 // Tail describes the place where reading stopped.
@@ -18,9 +18,27 @@ type Tail struct {
 	Resume LSN
 	// Abandoned is where that broken record starts, or 0.
 	Abandoned LSN
-	// File is the segment in which reading failed, and Reason says how.
-	File, Reason string
+	// File is the path of the segment in which reading failed, or just its name
+	// if it is missing.
+	File string
+	// Cause says how reading failed, for programs. Reason says it for people.
+	Cause  Cause
+	Reason string
 }
+
+// Cause is what a Reader found in place of a record. It does not tell the end
+// of the log from damage: the error of [Reader.Next] does.
+type Cause uint8
+
+// The causes. The zero value means that reading has not stopped yet.
+const (
+	CauseInvalid   Cause = iota + 1 // a page header or a record that fails a check
+	CauseZeros                      // zeros where a page or a record should start
+	CauseMissing                    // no file for the segment
+	CauseShort                      // the end of a file that is shorter than a segment
+	CauseUnflushed                  // the position that Options.Flushed gave
+	CauseError                      // any other error, which Next has returned
+)
 
 // DamageError means that the log breaks off before its end: a record or file
 // is damaged or missing, and valid WAL follows or a file is cut short.
@@ -32,6 +50,7 @@ type DamageError struct {
 	Next, Last LSN
 }
 
+// Error says where the log breaks off, why, and how much lies beyond.
 func (e *DamageError) Error() string {
 	text := fmt.Sprintf("WAL breaks off at %s in %s: %s", e.End, e.File, e.Reason)
 	if e.Beyond == 0 {
@@ -43,13 +62,17 @@ func (e *DamageError) Error() string {
 // invalid is a failed check. Whether it is the end of the log or damage
 // depends on what lies beyond.
 type invalid struct {
+	cause     Cause
 	reason    string
 	truncated bool // a whole segment is short, which is never the end
-	unflushed bool // the bytes lie past Options.Flushed
 }
 
 func (e *invalid) Error() string { return e.reason }
 
 func invalidf(format string, args ...any) error {
-	return &invalid{reason: fmt.Sprintf(format, args...)}
+	return &invalid{cause: CauseInvalid, reason: fmt.Sprintf(format, args...)}
+}
+
+func zerosf(format string, args ...any) error {
+	return &invalid{cause: CauseZeros, reason: fmt.Sprintf(format, args...)}
 }

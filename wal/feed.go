@@ -108,7 +108,7 @@ func (f *feed) submit(ctx context.Context) {
 	}
 }
 
-var errUnflushed = &invalid{reason: "no more has been flushed", unflushed: true}
+var errUnflushed = &invalid{cause: CauseUnflushed, reason: "no more has been flushed"}
 
 // prepare sets c up to read at most size bytes at f.next.
 func (f *feed) prepare(ctx context.Context, c *chunk, size int) {
@@ -167,11 +167,11 @@ func (c *chunk) finish(n int, err error) {
 	case !errors.Is(err, io.EOF):
 		c.stop = err
 	case c.segment.Partial:
-		c.stop = &invalid{reason: "the partial segment ends here"}
+		c.stop = &invalid{cause: CauseShort, reason: "the partial segment ends here"}
 	case n == 0 && c.start > c.segment.start:
-		c.stop = &invalid{reason: fmt.Sprintf("the file is cut short, at or before byte %d", c.start-c.segment.start), truncated: true}
+		c.stop = &invalid{cause: CauseShort, reason: fmt.Sprintf("the file is cut short, at or before byte %d", c.start-c.segment.start), truncated: true}
 	default:
-		c.stop = &invalid{reason: fmt.Sprintf("the file is cut short after %d bytes", c.end()-c.segment.start), truncated: true}
+		c.stop = &invalid{cause: CauseShort, reason: fmt.Sprintf("the file is cut short after %d bytes", c.end()-c.segment.start), truncated: true}
 	}
 }
 

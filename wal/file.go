@@ -50,7 +50,7 @@ func (f *feed) openSegment(ctx context.Context, lsn LSN) (*segmentFile, error) {
 	return nil, errMissing
 }
 
-var errMissing = &invalid{reason: "the segment is missing"}
+var errMissing = &invalid{cause: CauseMissing, reason: "the segment is missing"}
 
 func (f *feed) openFile(ctx context.Context, tli Timeline, start LSN) (*segmentFile, error) {
 	segment, err := f.source.Open(ctx, tli, start)

@@ -23,6 +23,7 @@ const (
 
 // Image is a copy of a whole page inside a record, stored without the free
 // space in its middle and perhaps compressed. The zero value is no image.
+// It points into the record, and lasts as long as the record's bytes do.
 type Image struct {
 	stored              []byte
 	holeStart, holeSize uint16
@@ -32,11 +33,13 @@ type Image struct {
 // Len is the number of bytes that the image takes in the log, or 0 if there is none.
 func (im *Image) Len() int { return len(im.stored) }
 
-// Apply reports whether redo replaces the page with the image. The images
+// Applies reports whether redo replaces the page with the image. The images
 // that wal_consistency_checking adds are only for comparison.
-func (im *Image) Apply() bool { return im.flags&imageApply != 0 }
+func (im *Image) Applies() bool { return im.flags&imageApply != 0 }
 
-// Restore writes the image to p, with zeros for the free space.
+// Restore writes the image to p, with zeros for the free space. It does not
+// give p the record's LSN or a checksum, as replay would. After an error the
+// content of p is undefined.
 func (im *Image) Restore(p *page.Page) error {
 	if len(im.stored) == 0 {
 		return errors.New("the block has no page image")

@@ -30,8 +30,9 @@ type Options struct {
 	// Follow suits a caller that polls at the end of a growing log: the
 	// search for WAL beyond the end runs only once the end has stood still.
 	Follow bool
-	// Retain keeps the bytes of a record valid until Next is called after
-	// returning a record that ends more than Retain bytes later.
+	// Retain, in bytes of WAL, keeps what a record's slices point to valid after
+	// the next call of Next: until Next is called again after it has returned a
+	// record that ends more than Retain bytes later.
 	Retain int
 }
 
@@ -62,8 +63,8 @@ type Reader struct {
 	stood  time.Time // since when the end has stood still
 }
 
-// NewReader starts reading through e. The combine limit in force now is the
-// size of every read.
+// NewReader returns a Reader that reads through e, a combine limit at a time.
+// It opens nothing until Next, and must be closed.
 func NewReader(e *aio.Engine, source Source, opt Options) (*Reader, error) {
 	switch {
 	case !opt.SegmentSize.Valid():
@@ -134,10 +135,10 @@ const followPatience = 2 * time.Second
 func (r *Reader) explain(ctx context.Context, err error) error {
 	var failed *invalid
 	if !errors.As(err, &failed) {
-		r.noteTail(&invalid{reason: err.Error()})
+		r.noteTail(&invalid{cause: CauseError, reason: err.Error()})
 		return err
 	}
-	if r.seeking && r.next != r.opt.SegmentSize.Start(r.next) && r.at == r.next && !failed.unflushed {
+	if r.seeking && r.next != r.opt.SegmentSize.Start(r.next) && r.at == r.next && failed != errUnflushed {
 		// The page may lie in the unused rest of a switched segment.
 		r.next = r.opt.SegmentSize.Start(r.next)
 		r.rewind(false)
@@ -145,7 +146,7 @@ func (r *Reader) explain(ctx context.Context, err error) error {
 			return err
 		}
 	}
-	if s := r.chunk.segment; failed.unflushed || s != nil && s.file != nil {
+	if s := r.chunk.segment; failed == errUnflushed || s != nil && s.file != nil {
 		r.rewind(true)
 		if err = r.read(ctx); !errors.As(err, &failed) {
 			return err
@@ -156,7 +157,7 @@ func (r *Reader) explain(ctx context.Context, err error) error {
 	if moved {
 		r.stood = time.Now()
 	}
-	if failed.unflushed || r.opt.Follow && time.Since(r.stood) < followPatience {
+	if failed == errUnflushed || r.opt.Follow && time.Since(r.stood) < followPatience {
 		return io.EOF
 	}
 	r.stood = time.Now()
@@ -179,7 +180,7 @@ func (r *Reader) explain(ctx context.Context, err error) error {
 }
 
 func (r *Reader) noteTail(failed *invalid) {
-	r.tail = Tail{End: r.next, Resume: r.next, Reason: failed.reason}
+	r.tail = Tail{End: r.next, Resume: r.next, Cause: failed.cause, Reason: failed.reason}
 	if r.broken != 0 && r.at > r.broken {
 		r.tail.Resume, r.tail.Abandoned = r.at, r.broken
 	}
@@ -248,7 +249,7 @@ func (r *Reader) enterPage(ctx context.Context, lsn LSN) error {
 func (r *Reader) checkPage(h walfmt.Header, lsn LSN, path string) error {
 	if h.Address() != lsn {
 		if h.Magic() == 0 {
-			return invalidf("the page at %s is empty", lsn)
+			return zerosf("the page at %s is empty", lsn)
 		}
 		return invalidf("the page at %s carries the address %s", lsn, h.Address())
 	}

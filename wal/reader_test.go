@@ -116,16 +116,17 @@ func TestDamageIsNotTheEnd(t *testing.T) {
 		change func(data []byte)
 		spoil  func(dir string) error
 		end    wal.LSN // at most
+		cause  wal.Cause
 		reason string
 	}{
-		{"flipped bit", func(d []byte) { d[middle.lsn-origin+100] ^= 1 }, nil, middle.lsn, "checksum"},
-		{"huge length", func(d []byte) { binary.LittleEndian.PutUint32(d[middle.lsn-origin:], 1000<<20) }, nil, middle.lsn, "does not continue"},
-		{"zeroed length", func(d []byte) { clear(d[middle.lsn-origin:][:8]) }, nil, middle.lsn, "no record"},
-		{"zeroed segment", func(d []byte) { clear(d[1<<20 : 2<<20]) }, nil, origin + 1<<20, "is empty"},
-		{"flipped bit in the last page", func(d []byte) { d[nearEnd.lsn-origin+30] ^= 1 }, nil, nearEnd.lsn, "checksum"},
-		{"missing segment", nil, func(dir string) error { return os.Remove(filepath.Join(dir, second)) }, origin + 1<<20, "missing"},
-		{"half a segment", nil, func(dir string) error { return os.Truncate(filepath.Join(dir, second), 1<<19) }, origin + 3<<19, "cut short"},
-		{"empty segment", nil, func(dir string) error { return os.Truncate(filepath.Join(dir, second), 0) }, origin + 1<<20, "cut short"},
+		{"flipped bit", func(d []byte) { d[middle.lsn-origin+100] ^= 1 }, nil, middle.lsn, wal.CauseInvalid, "checksum"},
+		{"huge length", func(d []byte) { binary.LittleEndian.PutUint32(d[middle.lsn-origin:], 1000<<20) }, nil, middle.lsn, wal.CauseInvalid, "does not continue"},
+		{"zeroed length", func(d []byte) { clear(d[middle.lsn-origin:][:8]) }, nil, middle.lsn, wal.CauseZeros, "no record"},
+		{"zeroed segment", func(d []byte) { clear(d[1<<20 : 2<<20]) }, nil, origin + 1<<20, wal.CauseZeros, "is empty"},
+		{"flipped bit in the last page", func(d []byte) { d[nearEnd.lsn-origin+30] ^= 1 }, nil, nearEnd.lsn, wal.CauseInvalid, "checksum"},
+		{"missing segment", nil, func(dir string) error { return os.Remove(filepath.Join(dir, second)) }, origin + 1<<20, wal.CauseMissing, "missing"},
+		{"half a segment", nil, func(dir string) error { return os.Truncate(filepath.Join(dir, second), 1<<19) }, origin + 3<<19, wal.CauseShort, "cut short"},
+		{"empty segment", nil, func(dir string) error { return os.Truncate(filepath.Join(dir, second), 0) }, origin + 1<<20, wal.CauseShort, "cut short"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -137,7 +138,7 @@ func TestDamageIsNotTheEnd(t *testing.T) {
 			r, _ := open(t, wal.Dir(dir, size), aio.Config{}, wal.Options{})
 			err := readAll(r)
 			damage, ok := errors.AsType[*wal.DamageError](err)
-			if !ok || damage.End > tc.end || damage.End+1100 < tc.end || !strings.Contains(damage.Reason, tc.reason) {
+			if !ok || damage.End > tc.end || damage.End+1100 < tc.end || damage.Cause != tc.cause || !strings.Contains(damage.Reason, tc.reason) {
 				t.Fatalf("got %v; want %q at %s", err, tc.reason, tc.end)
 			}
 			if damage.Beyond == 0 || damage.Last < l.Position() || damage.Last > l.Position()+8192 || damage.Beyond != int64(damage.Last-damage.Next) {
@@ -159,10 +160,10 @@ func TestEnds(t *testing.T) {
 		change func(data []byte)
 		want   wal.Tail
 	}{
-		{"record cut off", func(d []byte) { clear(d[3*8192:]) }, wal.Tail{End: long.lsn, Resume: origin + 3*8192, Abandoned: long.lsn}},
-		{"recycled pages", func(d []byte) { copy(d[2*8192:], old[2*8192:]) }, wal.Tail{End: long.lsn, Resume: origin + 2*8192, Abandoned: long.lsn}},
-		{"recycled bytes in the page", func(d []byte) { copy(d[long.lsn-origin:], old[long.lsn-origin:]) }, wal.Tail{End: long.lsn, Resume: long.lsn}},
-		{"insertion under way", func(d []byte) { clear(d[hole.lsn-origin : hole.end-origin]); clear(d[8192:]) }, wal.Tail{End: hole.lsn, Resume: hole.lsn}},
+		{"record cut off", func(d []byte) { clear(d[3*8192:]) }, wal.Tail{End: long.lsn, Resume: origin + 3*8192, Abandoned: long.lsn, Cause: wal.CauseZeros}},
+		{"recycled pages", func(d []byte) { copy(d[2*8192:], old[2*8192:]) }, wal.Tail{End: long.lsn, Resume: origin + 2*8192, Abandoned: long.lsn, Cause: wal.CauseInvalid}},
+		{"recycled bytes in the page", func(d []byte) { copy(d[long.lsn-origin:], old[long.lsn-origin:]) }, wal.Tail{End: long.lsn, Resume: long.lsn, Cause: wal.CauseInvalid}},
+		{"insertion under way", func(d []byte) { clear(d[hole.lsn-origin : hole.end-origin]); clear(d[8192:]) }, wal.Tail{End: hole.lsn, Resume: hole.lsn, Cause: wal.CauseZeros}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			dir := t.TempDir()

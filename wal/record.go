@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/page"
 )
 
 var le = binary.LittleEndian
 
 const (
-	recordHeaderSize = 24
-
 	// MaxRecordSize is the length of the longest record that PostgreSQL logs.
 	MaxRecordSize = 1020 << 20
 
@@ -72,7 +71,7 @@ var errHeadersOverrun = errors.New("its headers run past its end")
 // capacity of r.Blocks. It does not check the CRC, and leaves alone what the
 // bytes do not hold: LSN, End, Timeline and Version.
 func (r *Record) Decode(raw []byte) error {
-	if len(raw) < recordHeaderSize || int(le.Uint32(raw)) != len(raw) {
+	if len(raw) < walfmt.RecordHeaderSize || int(le.Uint32(raw)) != len(raw) {
 		return fmt.Errorf("its length field disagrees with its %d bytes", len(raw))
 	}
 	r.Raw = raw
@@ -84,7 +83,7 @@ func (r *Record) Decode(raw []byte) error {
 	// The headers come first and give the length of each payload. They end
 	// where the payloads promised so far fill the rest of the record.
 	var sizes [maxBlockID + 1]payloadSizes
-	rest, payload, mainSize := raw[recordHeaderSize:], 0, 0
+	rest, payload, mainSize := raw[walfmt.RecordHeaderSize:], 0, 0
 headers:
 	for len(rest) > payload {
 		id := rest[0]

@@ -42,7 +42,7 @@ The exit status is 0 if there is no damage and 1 if there is.`,
 			return err
 		}
 		defer engine.Close()
-		options := verify.Options{Dir: dir.Path, Engine: engine, Jobs: flags.jobs, Memory: flags.memory}
+		options := verify.Options{DataDir: dir.Path, Engine: engine, Jobs: flags.jobs, Memory: flags.memory}
 		if size := dir.Control.SegmentSize; *archiveDir != "" {
 			archived, err := archive.OpenDir(engine, *archiveDir, size, archive.Options{Memory: min(flags.memory, 256<<20), Jobs: flags.jobs})
 			if err != nil {

@@ -71,7 +71,7 @@ func (p *pages) note(rec *wal.Record) (skipped int64) {
 		blk := &rec.Blocks[i]
 		switch key := (forkKey{blk.Relation, blk.Fork}); {
 		case !rmgr.Reads(rec, blk) || !p.isNew(key, blk.Number):
-		case blk.WillInit || blk.Image.Apply():
+		case blk.WillInit || blk.Image.Applies():
 			skipped++
 		default:
 			p.want(key, blk.Number)

@@ -103,10 +103,10 @@ func noteTypes(t *testing.T, covered map[string]bool, crashed, recovered *pgtest
 		for i := range rec.Blocks {
 			blk := &rec.Blocks[i]
 			at := address{blk.Relation, blk.Fork, blk.Number}
-			if shapedBy[at] == nil || blk.WillInit || blk.Image.Apply() {
+			if shapedBy[at] == nil || blk.WillInit || blk.Image.Applies() {
 				shapedBy[at] = map[string]bool{}
 			}
-			if !blk.Image.Apply() && rmgr.Reads(rec, blk) {
+			if !blk.Image.Applies() && rmgr.Reads(rec, blk) {
 				shapedBy[at][name] = true
 			}
 		}

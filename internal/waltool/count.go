@@ -89,7 +89,7 @@ func (b *batch) add(rec *wal.Record) {
 		b.references = append(b.references, reference{})
 		ref := &b.references[len(b.references)-1]
 		ref.relation, ref.block, ref.bytes = n, blk.Number, uint32(bytes)
-		ref.fork, ref.replaces = blk.Fork, blk.WillInit || blk.Image.Apply()
+		ref.fork, ref.replaces = blk.Fork, blk.WillInit || blk.Image.Applies()
 	}
 }
 

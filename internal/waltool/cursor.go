@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
-	"strings"
 
 	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/wal"
@@ -101,7 +100,7 @@ func (c *cursor) next(ctx context.Context) (*wal.Record, error) {
 	}
 }
 
-// stop is a wal.Tail with its reason sorted.
+// stop is a wal.Tail with what it means for an archive.
 type stop struct {
 	wal.Tail
 	bounded bool // by Options.End
@@ -112,10 +111,8 @@ type stop struct {
 
 func (c *cursor) stop() stop {
 	s := stop{Tail: c.reader.Tail()}
-	s.bounded = strings.HasSuffix(s.Reason, "flushed")
-	s.missing = strings.HasSuffix(s.Reason, "missing")
-	s.blank = s.Abandoned == 0 && s.End != c.log.size.Start(s.End) &&
-		(strings.HasPrefix(s.Reason, "no record starts") || strings.HasSuffix(s.Reason, "is empty"))
+	s.bounded, s.missing = s.Cause == wal.CauseUnflushed, s.Cause == wal.CauseMissing
+	s.blank = s.Cause == wal.CauseZeros && s.Abandoned == 0 && s.End != c.log.size.Start(s.End)
 	_, s.partial, _ = archive.SegmentName(filepath.Base(s.File))
 	return s
 }

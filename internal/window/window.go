@@ -162,7 +162,7 @@ func (w *Window) addBlock(ctx context.Context, rec *wal.Record, index int, copie
 		return err
 	}
 	f.wanted = true
-	whole := blk.WillInit || blk.Image.Apply()
+	whole := blk.WillInit || blk.Image.Applies()
 	if blk.Number >= f.size {
 		if !whole && !(blk.Fork == wal.VisibilityFork && setsVisible(rec)) {
 			f.miss(blk.Number, rec.LSN)

@@ -133,7 +133,7 @@ func (w *workers) queue(rec *wal.Record, block int, queued *int32, f frame, p *p
 		b.records[*queued].Blocks = b.blocks[first:]
 	}
 	s := &b.shares[uint32(f)/framesPerShare%uint32(len(b.shares))]
-	s.tasks = append(s.tasks, task{p, *queued, uint8(block), rec.Blocks[block].WillInit || rec.Blocks[block].Image.Apply()})
+	s.tasks = append(s.tasks, task{p, *queued, uint8(block), rec.Blocks[block].WillInit || rec.Blocks[block].Image.Applies()})
 	return w.current
 }
 

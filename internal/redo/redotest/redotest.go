@@ -92,7 +92,7 @@ func Replay(t testing.TB, pg pgtest.Install, seed uint64, work func(*workload.Wo
 				}
 				pages[at] = new(page.Page)
 			}
-			if !blk.Image.Apply() && rmgr.Reads(rec, blk) {
+			if !blk.Image.Applies() && rmgr.Reads(rec, blk) {
 				visit(rec, blk, pages[at])
 			}
 			_, err := rmgr.Apply(env, rec, blk, pages[at])

@@ -13,7 +13,7 @@ import (
 // changes nothing. There is nothing to check, and the result is nil, if blk
 // has no such image or p is already past rec.
 func Compare(rec *wal.Record, blk *wal.Block, p *page.Page) error {
-	if blk.Image.Len() == 0 || blk.Image.Apply() || p.LSN() > rec.End {
+	if blk.Image.Len() == 0 || blk.Image.Applies() || p.LSN() > rec.End {
 		return nil
 	}
 	replayed, logged := *p, page.Page{}

@@ -65,14 +65,14 @@ func hintWithoutImage(rec *wal.Record, _ *wal.Block) bool {
 // not exist, and must not be created.
 func Reads(rec *wal.Record, blk *wal.Block) bool {
 	ignores := managers[rec.Rmgr].ignores
-	return ignores == nil || blk.Image.Apply() || !ignores(rec, blk)
+	return ignores == nil || blk.Image.Applies() || !ignores(rec, blk)
 }
 
 // Creates reports whether redo extends the fork to hold blk's page if that is
 // missing. A page that any other reference names has to exist.
 func Creates(rec *wal.Record, blk *wal.Block) bool {
 	const visible = 0x40 // sets bits of the visibility map, which grows on demand
-	return blk.WillInit || blk.Image.Apply() ||
+	return blk.WillInit || blk.Image.Applies() ||
 		(blk.Fork == wal.VisibilityFork && rec.Rmgr == wal.Heap2 && rec.Info&0xf0 == visible)
 }
 
@@ -88,7 +88,7 @@ func Apply(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) (change
 	switch {
 	case m.apply == nil:
 		err = redo.ErrUnknownType
-	case blk.Image.Apply():
+	case blk.Image.Applies():
 		err = m.restore(env, rec, blk, p)
 	case m.ignores != nil && m.ignores(rec, blk):
 		return false, nil
