@@ -19,9 +19,11 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 	}{
 		"too little disk space": {needs: Needs{Bytes: 1 << 60}},
 		"no PostgreSQL server":  {Options{PGBin: []string{t.TempDir()}}, Needs{Server: true}},
+		"has no pg_nothing":     {needs: Needs{Server: true, Programs: []string{"pg_nothing"}}},
+		"cannot run /nowhere":   {Options{Binary: "/nowhere"}, Needs{Pgahead: true}},
 		"add --volume":          {options: Options{ReadAheadKB: []int{0}}},
 	} {
-		c.options.Dir = t.TempDir()
+		c.options.Dir = pgtest.Dir(t)
 		_, err := Open(t.Context(), c.options, c.needs)
 		if !errors.As(err, new(Refusal)) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a refusal with %q", err, want)

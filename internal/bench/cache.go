@@ -6,27 +6,49 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/pgahead/pgahead/internal/bench/report"
+	"github.com/pgahead/pgahead/internal/machine"
 )
 
 // Cold makes files, and those below directories, durable and drops them from
 // the page cache. Nothing else on the machine loses its cache.
 func Cold(paths ...string) error {
-	// A sync of each of a cluster's thousand files would take seconds.
+	if err := Sync(paths...); err != nil {
+		return err
+	}
+	return eachFile(paths, evict)
+}
+
+// Evict drops the clean pages of one open file from the page cache. Unlike
+// [Cold] it syncs nothing, and works on a file that has no name.
+func Evict(f *os.File) error { return evict(f) }
+
+// Sync makes the file systems that hold the paths durable. A sync of each of a
+// cluster's thousand files would take seconds.
+func Sync(paths ...string) error {
 	for _, path := range paths {
 		if err := withFile(path, syncAll); err != nil {
 			return err
 		}
 	}
-	return eachFile(paths, evict)
+	return nil
+}
+
+// CheckCacheable refuses to measure so many bytes cached if the machine would
+// not keep them so. sizeFlag names the flag that sets them.
+func CheckCacheable(bytes int64, sizeFlag string) error {
+	if bytes > machine.Memory()/4*3 {
+		return Refusef("%s would not stay cached; lower %s, or leave cached out of --cache", report.Bytes.Text(bytes), sizeFlag)
+	}
+	return nil
 }
 
 // Warm makes files, and those below directories, durable and reads them into
 // the page cache.
 func Warm(paths ...string) error {
-	for _, path := range paths {
-		if err := withFile(path, syncAll); err != nil {
-			return err
-		}
+	if err := Sync(paths...); err != nil {
+		return err
 	}
 	return eachFile(paths, func(f *os.File) error {
 		_, err := io.Copy(io.Discard, f)

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/internal/bench/blocksize"
@@ -27,15 +29,11 @@ and the full experiment takes about two minutes.`,
 	flags.Var(listValue(&o.Sizes, size), "sizes", "read sizes (default 4kB,8kB,...,8MB)")
 	flags.Var(namesValue(&o.Caches, disk.Cached, disk.Cold, disk.Direct), "cache", "some of cached, cold and direct (default all)")
 	flags.Var(namesValue(&o.Orders, disk.Forward, disk.Backward, disk.Random), "order", "some of forward, backward and random (default all)")
-	flags.Var(listValue(&o.Depths, func(to *int) *value { return countValue(to, 1, 1000) }), "depths", "queue depths for direct reads (default 1,2,...,64)")
+	flags.Var(countsValue(&o.Depths, 1, 1000), "depths", "queue depths for direct reads (default 1,2,...,64)")
 	flags.Var(listValue(&o.DepthSizes, size), "depth-sizes", "read sizes at each queue depth (default 8kB,128kB)")
 	flags.Var(sizeValue(&o.FileBytes, disk.LargestRead), "size", "size of the file (default 1GB)")
-	flags.DurationVar(&o.Duration, "duration", 0, "length of one trial (default 200ms)")
+	flags.Var(durationValue(&o.Duration), "duration", "length of one trial (default 200ms)")
 	flags.BoolVar(&o.HugePages, "huge-pages", false, "read into huge pages, as pgahead itself does")
-	common := addBenchFlags(a, cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		o.Options = common.Options
-		return common.run(func() (*report.Report, error) { return blocksize.Run(cmd.Context(), o) })
-	}
+	setBenchmark(a, cmd, &o.Options, func(ctx context.Context) (*report.Report, error) { return blocksize.Run(ctx, o) })
 	return cmd
 }

@@ -1,8 +1,7 @@
 package cli
 
 import (
-	"errors"
-	"os"
+	"context"
 
 	"github.com/spf13/cobra"
 
@@ -41,23 +40,12 @@ The exit status is 1 if the contenders' rows differ.`,
 	var o indexbench.Options
 	flags := cmd.Flags()
 	flags.Var(namesValue(&o.Layouts, indexbench.Layouts...), "table", "tables to read (default all but shuffled)")
-	flags.Var(listValue(&o.Scales, func(to *int) *value { return countValue(to, 1, 10000) }), "scale", "sizes, in 100,000 rows (default 100)")
+	flags.Var(countsValue(&o.Scales, 1, 10000), "scale", "sizes, in 100,000 rows (default 100)")
 	flags.Var(namesValue(&o.Modes, indexbench.Modes...), "mode", "direct, buffered or cached (default all)")
 	flags.Var(namesValue(&o.Parts, indexbench.Parts...), "part", "ranges, limits or memory (default all)")
-	flags.Var(listValue(&o.Limits, func(to *int) *value { return countValue(to, 1, 1<<30) }), "limit", "the limits to try (default 1,32,1024)")
+	flags.Var(countsValue(&o.Limits, 1, 1<<30), "limit", "the limits to try (default 1,32,1024)")
 	flags.BoolVar(&o.PrefetchOn, "prefetch-only", false, "leave out pgahead without prefetching")
 	flags.BoolVar(&o.PrepareOnly, "prepare", false, "only generate the tables, in --dir")
-	common := addBenchFlags(a, cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		o.Options = common.Options
-		if o.Binary, err = os.Executable(); err != nil {
-			return refused(err)
-		}
-		err = common.run(func() (*report.Report, error) { return indexbench.Run(cmd.Context(), o) })
-		if errors.Is(err, indexbench.ErrDifferent) {
-			return withStatus(statusFound, err)
-		}
-		return err
-	}
+	setBenchmark(a, cmd, &o.Options, func(ctx context.Context) (*report.Report, error) { return indexbench.Run(ctx, o) })
 	return cmd
 }

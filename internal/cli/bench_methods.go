@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/aio"
@@ -27,20 +29,13 @@ Experiments:
 		Args: cobra.NoArgs,
 	}
 	var o methods.Options
-	counts := func(to *[]int, most int) *value {
-		return listValue(to, func(one *int) *value { return countValue(one, 1, most) })
-	}
 	flags := cmd.Flags()
 	flags.Var(namesValue(&o.Experiments, methods.Experiments...), "experiments", "experiments to run (default all)")
 	flags.Var(namesValue(&o.Caches, disk.Cached, disk.Cold, disk.Direct), "cache", "some of cached, cold and direct (default cached,direct)")
-	flags.Var(counts(&o.Scans, methods.MaxScans), "scans", "numbers of scans; the other experiments use the largest (default 1,4,32)")
-	flags.Var(counts(&o.Workers, 32), "workers", "numbers of workers (default 1,3,8,32)")
-	flags.Var(counts(&o.QueueSizes, aio.MaxQueueSize), "queue-sizes", "sizes of the worker queue (default 16,64,512)")
+	flags.Var(countsValue(&o.Scans, 1, methods.MaxScans), "scans", "numbers of scans; the other experiments use the largest (default 1,4,32)")
+	flags.Var(countsValue(&o.Workers, 1, 32), "workers", "numbers of workers (default 1,3,8,32)")
+	flags.Var(countsValue(&o.QueueSizes, 1, aio.MaxQueueSize), "queue-sizes", "sizes of the worker queue (default 16,64,512)")
 	flags.Var(sizeValue(&o.Bytes, 16<<20), "size", "size of all tables together (default 1GB)")
-	common := addBenchFlags(a, cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		o.Options = common.Options
-		return common.run(func() (*report.Report, error) { return methods.Run(cmd.Context(), o) })
-	}
+	setBenchmark(a, cmd, &o.Options, func(ctx context.Context) (*report.Report, error) { return methods.Run(ctx, o) })
 	return cmd
 }

@@ -1,13 +1,14 @@
 package cli
 
 import (
+	"context"
 	"encoding/csv"
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/pgahead/pgahead/internal/bench/disk"
 	"github.com/pgahead/pgahead/internal/bench/recoverybench"
 	"github.com/pgahead/pgahead/internal/bench/report"
 )
@@ -46,8 +47,8 @@ The exit status is 1 if the contenders' results differ.`,
 	var o recoverybench.Options
 	flags := cmd.Flags()
 	flags.Var(namesValue(&o.Workloads, recoverybench.Workloads...), "workload", "workloads to run (default bulk)")
-	flags.Var(listValue(&o.Scales, func(to *int) *value { return countValue(to, 1, 20000) }), "scale", "pgbench scales, such as 25,100,300; transactions grow with the scale")
-	flags.Var(namesValue(&o.Caches, recoverybench.Cold, recoverybench.Cached), "cache", "cold, cached or both (default cold)")
+	flags.Var(countsValue(&o.Scales, 1, 20000), "scale", "pgbench scales, such as 25,100,300; transactions grow with the scale")
+	flags.Var(namesValue(&o.Caches, disk.Cold, disk.Cached), "cache", "cold, cached or both (default cold)")
 	flags.Var(namesValue(&o.Kinds, recoverybench.Kinds...), "contenders", "contenders to run (default all but prefetch)")
 	flags.Var(sweepValue(&o.Settings), "set", "try a server setting at each value; may be repeated")
 	flags.Var(sweepValue(&o.Flags), "flag", "try a flag of pgahead recover at each value; may be repeated")
@@ -57,30 +58,10 @@ The exit status is 1 if the contenders' results differ.`,
 	flags.BoolVar(&o.FiveIndexes, "five-indexes", false, "give the large table five indexes in place of one")
 	flags.BoolVar(&o.NoFullPageWrites, "no-full-page-writes", false, "generate with full_page_writes off")
 	flags.Var(countValue(&o.Repeat, 1, 1000), "repeat", "make the workload's changes this many times, for more WAL")
-	flags.DurationVar(&o.RestoreDelay, "restore-delay", 0, "make each restore_command take this much longer, such as 200ms")
+	flags.Var(durationValue(&o.RestoreDelay), "restore-delay", "make each restore_command take this much longer, such as 200ms")
 	flags.BoolVar(&o.PrepareOnly, "prepare", false, "only generate the clusters, in --dir")
-	common := addBenchFlags(a, cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		o.Options = common.Options
-		if o.Binary, err = os.Executable(); err != nil {
-			return refused(err)
-		}
-		err = common.run(func() (*report.Report, error) { return recoverybench.Run(cmd.Context(), o) })
-		if err == recoverybench.ErrDifferent {
-			return withStatus(statusFound, err)
-		}
-		return err
-	}
+	setBenchmark(a, cmd, &o.Options, func(ctx context.Context) (*report.Report, error) { return recoverybench.Run(ctx, o) })
 	return cmd
-}
-
-// namesValue takes a list of some of the names.
-func namesValue[T ~string](to *[]T, all ...T) *value {
-	names := make([]string, len(all))
-	for i, name := range all {
-		names[i] = string(name)
-	}
-	return listValue(to, func(one *T) *value { return choiceValue(one, names, all...) })
 }
 
 // sweepValue takes NAME=A,B,C. A value that holds a comma goes in double quotes.

@@ -1,10 +1,11 @@
 package cli
 
 import (
-	"os"
+	"context"
 
 	"github.com/spf13/cobra"
 
+	"github.com/pgahead/pgahead/internal/bench/disk"
 	"github.com/pgahead/pgahead/internal/bench/report"
 	"github.com/pgahead/pgahead/internal/bench/verifybench"
 )
@@ -26,16 +27,9 @@ With --dir the generated cluster stays there, and later runs use it again.`,
 	}
 	var o verifybench.Options
 	flags := cmd.Flags()
-	flags.Var(listValue(&o.Scales, func(to *int) *value { return countValue(to, 1, 100000) }), "scale", "sizes of the table, in units of 16MB (default 240)")
-	flags.Var(namesValue(&o.Caches, verifybench.Cached, verifybench.Cold), "cache", "cached, cold or both (default both)")
+	flags.Var(countsValue(&o.Scales, 1, 100000), "scale", "sizes of the table, in units of 16MB (default 240)")
+	flags.Var(namesValue(&o.Caches, disk.Cached, disk.Cold), "cache", "cached, cold or both (default both)")
 	flags.BoolVar(&o.PrepareOnly, "prepare", false, "only generate the clusters, in --dir")
-	common := addBenchFlags(a, cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		o.Options = common.Options
-		if o.Binary, err = os.Executable(); err != nil {
-			return refused(err)
-		}
-		return common.run(func() (*report.Report, error) { return verifybench.Run(cmd.Context(), o) })
-	}
+	setBenchmark(a, cmd, &o.Options, func(ctx context.Context) (*report.Report, error) { return verifybench.Run(ctx, o) })
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/demo"
 	"github.com/pgahead/pgahead/internal/diff"
+	"github.com/pgahead/pgahead/internal/quote"
 	"github.com/pgahead/pgahead/internal/units"
 	"github.com/pgahead/pgahead/recovery"
 )
@@ -38,7 +39,7 @@ The exit status is 0 if the bytes are the same and 1 if they differ.`,
 		}
 		r, err := demo.Run(cmd.Context(), recovery.Options{
 			DataDir: *keep, IO: flags.config, Memory: flags.memory, Jobs: flags.jobs,
-			Warn: func(message string) { a.warnf("%s", message) },
+			Warn: a.warn,
 		})
 		if errors.Is(err, demo.ErrRefused) {
 			return refused(err)
@@ -70,7 +71,7 @@ func (a *app) reportDemo(r demo.Result, kept string) error {
 		}
 		fmt.Fprintf(w, "After: the same bytes as PostgreSQL's, in all %s files and counters.\n\n", units.Number(r.Digests))
 		if kept != "" {
-			fmt.Fprintf(w, "The cluster is in %s. PostgreSQL 18 can open it, as user postgres, and so can pgahead scan and verify.\n", printable(kept))
+			fmt.Fprintf(w, "The cluster is in %s. PostgreSQL 18 can open it, as user postgres, and so can pgahead scan and verify.\n", quote.Printable(kept))
 		} else {
 			fmt.Fprintln(w, "Next: 'pgahead recover -D DIR' for a cluster of yours, or 'pgahead bench recovery' to compare speeds.")
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/internal/diff"
+	"github.com/pgahead/pgahead/internal/quote"
 	"github.com/pgahead/pgahead/internal/units"
 )
 
@@ -79,6 +80,6 @@ func (a *app) reportDiff(r diff.Result) error {
 
 func printSkipped(w io.Writer, paths []string) {
 	for _, path := range paths {
-		fmt.Fprintf(w, "skipped %s\n", printable(path))
+		fmt.Fprintf(w, "skipped %s\n", quote.Printable(path))
 	}
 }

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
-	"strings"
 
 	"golang.org/x/term"
+
+	"github.com/pgahead/pgahead/internal/quote"
 )
 
 // result prints a command's result: value under --json, else what text writes.
@@ -40,6 +40,12 @@ func (a *app) notef(format string, args ...any) {
 		a.say(plain, "", format, args...)
 	}
 }
+
+// step notes what a benchmark or tune is doing.
+func (a *app) step(text string) { a.notef("%s", quote.Printable(text)) }
+
+// warn is warnf for a package that hands over whole messages.
+func (a *app) warn(message string) { a.warnf("%s", message) }
 
 // warnf prints a warning on standard error, even under --quiet.
 func (a *app) warnf(format string, args ...any) { a.say(yellow, "warning", format, args...) }
@@ -73,12 +79,4 @@ func (c color) paint(w io.Writer, text string) string {
 func isTerminal(w io.Writer) bool {
 	f, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
-}
-
-// printable quotes a name that would break a line or drive the terminal.
-func printable(name string) string {
-	if strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(name)
-	}
-	return name
 }

@@ -51,7 +51,7 @@ recovery_prefetch to off.`,
 			return err
 		}
 		defer server.Close()
-		opt.Memory, opt.Warn = flags.memory, func(message string) { a.warnf("%s", message) }
+		opt.Memory, opt.Warn = flags.memory, a.warn
 		opt.Status = func(s prefetch.Status) {
 			server.Set(metrics.State{Position: s.ReadLSN, Replayed: s.ReplayLSN, LastCommit: s.LastCommit, Waiting: s.Waiting, Errors: s.Errors, IO: opt.Engine.Stats()})
 		}

@@ -51,7 +51,7 @@ Wherever a run stops, PostgreSQL can still recover the directory.`,
 		defer server.Close()
 		opt.DataDir, opt.ConfigFile = dir.Path, configFile
 		opt.IO, opt.Memory, opt.Jobs = flags.config, flags.memory, flags.jobs
-		opt.Warn = func(message string) { a.warnf("%s", message) }
+		opt.Warn = a.warn
 		debug.SetGCPercent(25) // the heap is part of --memory, and holds few pointers
 
 		started, bar := time.Now(), a.progress("replaying", bytesUnit)

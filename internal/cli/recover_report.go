@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/quote"
 	"github.com/pgahead/pgahead/internal/units"
 	"github.com/pgahead/pgahead/recovery"
 	"github.com/pgahead/pgahead/wal"
@@ -73,7 +74,7 @@ func commitTime(t time.Time) string {
 }
 
 func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
-	start := "Next: start the server, as with pg_ctl -D " + printable(dir.Path) + " start"
+	start := "Next: start the server, as with pg_ctl -D " + quote.Printable(dir.Path) + " start"
 	if s.Ending == recovery.NothingToDo {
 		fmt.Fprintf(w, "Nothing to do: there is no WAL to replay.\n%s\n", start)
 		return
@@ -89,7 +90,7 @@ func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
 		fmt.Fprintf(w, "The last commit was at %s.\n", commitTime(s.LastCommit))
 	}
 	if s.TargetReached {
-		fmt.Fprintf(w, "Reached the target: %s.\n", printable(s.Target))
+		fmt.Fprintf(w, "Reached the target: %s.\n", quote.Printable(s.Target))
 	}
 	switch s.Ending {
 	case recovery.Finished:
@@ -129,12 +130,12 @@ func (s *recoverySummary) printPlan(w io.Writer) {
 	case s.Target == "":
 		line("Target", "the end of WAL")
 	case s.TargetReached:
-		line("Target", "%s, which is reached", printable(s.Target))
+		line("Target", "%s, which is reached", quote.Printable(s.Target))
 	default:
-		line("Target", "%s, which cannot be reached with this WAL", printable(s.Target))
+		line("Target", "%s, which cannot be reached with this WAL", quote.Printable(s.Target))
 	}
 	for _, path := range s.Plan.Paths {
-		paths = append(paths, printable(path))
+		paths = append(paths, quote.Printable(path))
 	}
 	if len(paths) == 0 {
 		paths = []string{"none"}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/quote"
 	"github.com/pgahead/pgahead/internal/scan"
 	"github.com/pgahead/pgahead/internal/units"
 	"github.com/pgahead/pgahead/page"
@@ -82,7 +83,7 @@ func (a *app) reportList(databases []scan.Database) error {
 		w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 		defer w.Flush()
 		line := func(indent, name string, bytes int64, kind ...string) {
-			fmt.Fprintf(w, "%s%s\t%10s\t%s\n", indent, printable(name), units.Size(bytes), strings.Join(kind, " "))
+			fmt.Fprintf(w, "%s%s\t%10s\t%s\n", indent, quote.Printable(name), units.Size(bytes), strings.Join(kind, " "))
 		}
 		for _, db := range databases {
 			line("", db.Name, db.Bytes, "database,", db.Encoding)

@@ -1,15 +1,13 @@
 package cli
 
 import (
-	"cmp"
+	"context"
 	"errors"
-	"fmt"
-	"os"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/bench"
 	"github.com/pgahead/pgahead/internal/bench/report"
 	"github.com/pgahead/pgahead/internal/tune"
 )
@@ -32,22 +30,14 @@ The volume is fully loaded meanwhile, which a running server will feel.`,
   pgahead tune -D "$PGDATA" --conf > io.conf`,
 		Args: cobra.NoArgs,
 	}
-	o := tune.Options{Progress: func(step string) { a.notef("%s", printable(step)) }}
+	o := tune.Options{Duration: tune.DefaultDuration, Progress: a.step}
 	var asConf bool
+	cmd.Flags().SortFlags = false
 	where, output := addDirFlags(cmd), addReportFlags(a, cmd)
 	cmd.Flags().StringVar(&o.PGBin, "pg-bin", "", "`DIR` of the server's programs (default those that last served the directory)")
-	cmd.Flags().DurationVar(&o.Duration, "duration", tune.DefaultDuration, "how long to measure")
+	cmd.Flags().Var(durationValue(&o.Duration), "duration", "how long to measure, 1s to 1h")
 	cmd.Flags().BoolVar(&asConf, "conf", false, "print only lines for postgresql.conf, with the reasons as comments")
-	o.Running = func() {
-		a.warnf("a server is running on this directory, and its volume will be fully loaded for %v; the server will slow down, and its own I/O will lower the figures", o.Duration)
-		if isTerminal(a.stderr) {
-			a.notef("starting in %v; press Ctrl-C to stop", runningGrace)
-			select {
-			case <-time.After(runningGrace):
-			case <-cmd.Context().Done():
-			}
-		}
-	}
+	o.Running = func() { a.warnOfLoad(cmd.Context(), o.Duration) }
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if asConf && a.json {
 			return refused(errors.New("--conf and --json both say what to print; give one of them"))
@@ -55,31 +45,30 @@ The volume is fully loaded meanwhile, which a running server will feel.`,
 		if o.Dir, o.ConfigFile, err = where.open(); err != nil {
 			return err
 		}
+		var result *tune.Result
+		text := (*report.Report).WriteText
 		if asConf {
-			return tuneAsConf(cmd, o, output)
+			text = func(_ *report.Report, w io.Writer) error { return result.WriteConf(w) }
 		}
-		return output.run(func() (*report.Report, error) {
-			result, err := tune.Run(cmd.Context(), o)
-			if err != nil {
+		return output.run(func() (_ *report.Report, err error) {
+			if result, err = tune.Run(cmd.Context(), o); err != nil {
 				return nil, err
 			}
 			return result.Report(), nil
-		})
+		}, text)
 	}
 	return cmd
 }
 
-func tuneAsConf(cmd *cobra.Command, o tune.Options, output *reportFlags) error {
-	if err := checkWritable(output.html); err != nil {
-		return refused(fmt.Errorf("%w; name a file that you can write with --html", err))
+// warnOfLoad says what a running server is in for.
+func (a *app) warnOfLoad(ctx context.Context, duration time.Duration) {
+	a.warnf("a server is running on this directory, and its volume will be fully loaded for %v; the server will slow down, and its own I/O will lower the figures", duration)
+	if !isTerminal(a.stderr) {
+		return
 	}
-	result, err := tune.Run(cmd.Context(), o)
-	if errors.As(err, new(bench.Refusal)) {
-		return refused(err)
-	} else if err != nil {
-		return err
+	a.notef("starting in %v; press Ctrl-C to stop", runningGrace)
+	select {
+	case <-time.After(runningGrace):
+	case <-ctx.Done():
 	}
-	r := result.Report()
-	r.Command = commandLine(os.Args[1:])
-	return cmp.Or(result.WriteConf(output.app.stdout), output.writeHTML(r))
 }

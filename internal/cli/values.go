@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/pgahead/pgahead/internal/units"
 )
@@ -62,4 +64,51 @@ func choiceValue[T comparable](to *T, names []string, values ...T) *value {
 		v.text = names[i]
 	}
 	return v
+}
+
+// durationValue takes a time with its unit.
+func durationValue(to *time.Duration) *value {
+	v := &value{kind: "duration", parse: func(text string) (err error) {
+		if *to, err = time.ParseDuration(text); err != nil {
+			return errors.New("it must be a number and a unit, such as 200ms, 30s or 5m")
+		}
+		return nil
+	}}
+	if *to != 0 {
+		v.text = to.String()
+	}
+	return v
+}
+
+// listValue takes values that are separated by commas, or given by repeating
+// the flag, each as one takes it.
+func listValue[T any](to *[]T, one func(*T) *value) *value {
+	given := false
+	return &value{kind: "list", parse: func(text string) error {
+		if !given {
+			given, *to = true, nil
+		}
+		for item := range strings.SplitSeq(text, ",") {
+			var v T
+			if err := one(&v).parse(strings.TrimSpace(item)); err != nil {
+				return err
+			}
+			*to = append(*to, v)
+		}
+		return nil
+	}}
+}
+
+// namesValue takes a list of some of the names.
+func namesValue[T ~string](to *[]T, all ...T) *value {
+	names := make([]string, len(all))
+	for i, name := range all {
+		names[i] = string(name)
+	}
+	return listValue(to, func(one *T) *value { return choiceValue(one, names, all...) })
+}
+
+// countsValue takes a list of whole numbers in a range.
+func countsValue(to *[]int, least, most int) *value {
+	return listValue(to, func(one *int) *value { return countValue(one, least, most) })
 }

@@ -62,7 +62,7 @@ The exit status is 0 if there is no damage and 1 if there is.`,
 			return err
 		}
 		for _, warning := range result.Warnings {
-			a.warnf("%s", warning)
+			a.warn(warning)
 		}
 		out := verifyOutput{result, time.Since(start).Seconds(), summarizeIO(engine)}
 		return a.verdict(out, out.print, len(result.Problems))

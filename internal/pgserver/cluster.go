@@ -48,7 +48,6 @@ func (i Install) Cluster(dir string) (*Cluster, error) {
 type InitOptions struct {
 	SegmentMB   int // size of a WAL segment; 0 is PostgreSQL's default, 16
 	NoChecksums bool
-	Args        []string // further arguments for initdb
 }
 
 // Init makes a UTF-8 cluster in dir, which must be empty or absent, without
@@ -77,7 +76,7 @@ func (c *Cluster) init(ctx context.Context, o InitOptions) error {
 	} else if c.Install.Major >= 18 {
 		args = append(args, "--no-data-checksums")
 	}
-	if _, err := c.Run(ctx, "initdb", append(args, o.Args...)...); err != nil {
+	if _, err := c.Run(ctx, "initdb", args...); err != nil {
 		return err
 	}
 	return c.Configure("listen_addresses=", "timezone=UTC", "log_timezone=UTC")

@@ -9,7 +9,6 @@ package pgserver
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,8 +30,8 @@ type Install struct {
 	Bin          string // the directory that holds postgres, initdb and the rest
 	Major, Minor int
 
-	// Optional parts of the build. All are false if pg_config is missing.
-	LZ4, Zstd, IOUring bool
+	// Optional parts of the build. Both are false if pg_config is missing.
+	LZ4, Zstd bool
 }
 
 // String returns the version, such as "18.6".
@@ -63,7 +62,6 @@ func Open(bin string) (Install, error) {
 	if out, err := exec.Command(i.Program("pg_config"), "--libs", "--configure").Output(); err == nil {
 		i.LZ4 = strings.Contains(string(out), "-llz4")
 		i.Zstd = strings.Contains(string(out), "-lzstd")
-		i.IOUring = strings.Contains(string(out), "-luring") || strings.Contains(string(out), "--with-liburing")
 	}
 	return i, nil
 }
@@ -114,13 +112,10 @@ func serverPaths() []string {
 	return paths
 }
 
-// ErrNoInstall reports that [Find] found nothing.
-var ErrNoInstall = errors.New("no PostgreSQL server of version 15 to 18 was found")
-
 // Newest returns the newest install that [Find] knows.
 func Newest() (Install, error) {
 	if installs := Find(); len(installs) > 0 {
 		return installs[0], nil
 	}
-	return Install{}, ErrNoInstall
+	return Install{}, fmt.Errorf("no PostgreSQL server of version %d to %d was found", OldestMajor, NewestMajor)
 }

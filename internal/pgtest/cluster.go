@@ -28,7 +28,6 @@ var defaults = []string{
 type Options struct {
 	SegmentMB   int
 	NoChecksums bool
-	InitArgs    []string // further arguments for initdb
 	Fresh       bool     // run initdb anew: clusters from one template share a system identifier
 	Settings    []string // "name=value", unquoted, for postgresql.conf
 }
@@ -45,7 +44,7 @@ type Cluster struct {
 func New(t testing.TB, pg Install, o Options) *Cluster {
 	t.Helper()
 	dir := filepath.Join(Dir(t), "data")
-	init := pgserver.InitOptions{SegmentMB: cmp.Or(o.SegmentMB, 1), NoChecksums: o.NoChecksums, Args: o.InitArgs}
+	init := pgserver.InitOptions{SegmentMB: cmp.Or(o.SegmentMB, 1), NoChecksums: o.NoChecksums}
 	var c *Cluster
 	if o.Fresh {
 		fresh, err := pg.Init(t.Context(), dir, init)

@@ -167,29 +167,36 @@ func (w *indexWorker) sort(entries []entry) {
 			least, most = min(least, number), max(most, number)
 		}
 	}
-	if len(w.order) < 256 {
-		slices.Sort(w.order)
-		return
+	w.order, w.spare = sortByPage(w.order, w.spare, least, most)
+}
+
+// sortByPage sorts keys whose pages are numbered from least to most. It returns
+// them in one of the two slices, and the other for the next call's spare.
+func sortByPage(keys, spare []uint64, least, most uint64) (sorted, unused []uint64) {
+	if len(keys) < 256 {
+		slices.Sort(keys)
+		return keys, spare
 	}
 	// A radix sort, on as many digits as the pages' numbers differ in.
 	const digitBits = 11
-	w.spare = slices.Grow(w.spare[:0], len(w.order))[:len(w.order)]
+	spare = slices.Grow(spare[:0], len(keys))[:len(keys)]
 	for shift := 0; shift < bits.Len64(most-least); shift += digitBits {
 		digit := func(key uint64) uint64 { return (key>>entryBits - least) >> shift % (1 << digitBits) }
 		var starts [1<<digitBits + 1]uint32
-		for _, key := range w.order {
+		for _, key := range keys {
 			starts[digit(key)+1]++
 		}
 		for i := range 1 << digitBits {
 			starts[i+1] += starts[i]
 		}
-		for _, key := range w.order {
+		for _, key := range keys {
 			d := digit(key)
-			w.spare[starts[d]] = key
+			spare[starts[d]] = key
 			starts[d]++
 		}
-		w.order, w.spare = w.spare, w.order
+		keys, spare = spare, keys
 	}
+	return keys, spare
 }
 
 func (w *indexWorker) fail(e *entry, err error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/copyfmt"
 	"github.com/pgahead/pgahead/internal/pg/datum"
 	"github.com/pgahead/pgahead/internal/pg/tuple"
+	"github.com/pgahead/pgahead/internal/quote"
 )
 
 // Request says what to export.
@@ -194,18 +195,9 @@ func (p *Plan) findColumns(ctx context.Context) error {
 		}
 	}
 	if len(problems) > 0 {
-		return fmt.Errorf("%s: %s; choose other columns with --columns %s", p.name(p.table), strings.Join(problems, "; "), shellWord(usable))
+		return fmt.Errorf("%s: %s; choose other columns with --columns %s", p.name(p.table), strings.Join(problems, "; "), quote.Shell(strings.Join(usable, ",")))
 	}
 	return p.pickColumns(wanted)
-}
-
-// shellWord joins names for --columns so that a shell passes them on unchanged.
-func shellWord(names []string) string {
-	list := strings.Join(names, ",")
-	if strings.ContainsAny(list, `"$`) {
-		return "'" + strings.ReplaceAll(list, "'", `'\''`) + "'"
-	}
-	return list
 }
 
 // pickColumns finds the columns in each part, where their order may differ.

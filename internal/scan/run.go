@@ -10,7 +10,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/catalog"
 	"github.com/pgahead/pgahead/page"
@@ -27,8 +26,6 @@ type Result struct {
 
 	// What was read, by what it belongs to. Catalog counts from Open on.
 	Table, Index, Toast, VisibilityMap, Catalog readstream.Stats
-
-	Time time.Duration
 }
 
 // maxLanes is as many as one writer keeps up with.
@@ -63,7 +60,6 @@ type pageName struct {
 // Run writes the rows to w. If it fails, w has the whole rows before the
 // failure. The error for damage is a *DamageError, or matches ErrIndexDamaged.
 func (p *Plan) Run(ctx context.Context, w io.Writer) (Result, error) {
-	start := time.Now()
 	r := &run{Plan: p, out: w, lanes: p.laneCount(), limit: math.MaxInt64, skipped: map[pageName]bool{}}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	defer r.cancel(nil)
@@ -82,7 +78,7 @@ func (p *Plan) Run(ctx context.Context, w io.Writer) (Result, error) {
 	if changed := p.cluster.checkUnchanged(); changed != nil {
 		err = changed
 	}
-	r.result.Catalog, r.result.Time = p.cluster.catalogReads, time.Since(start)
+	r.result.Catalog = p.cluster.catalogReads
 	return r.result, err
 }
 

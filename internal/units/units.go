@@ -53,12 +53,18 @@ func Size(bytes int64) string {
 }
 
 // Number spells n with commas, such as 1,048,576.
-func Number[N ~int | ~int64 | ~uint32 | ~uint64](n N) string {
-	s := fmt.Sprintf("%d", n)
-	for i := len(s) - 3; i > 0 && s[i-1] != '-'; i -= 3 {
-		s = s[:i] + "," + s[i:]
+func Number[N ~int | ~int64 | ~uint32 | ~uint64](n N) string { return group(fmt.Sprintf("%d", n)) }
+
+// Decimal spells x with commas and so many decimals, such as 1,024.50.
+func Decimal(x float64, decimals int) string { return group(strconv.FormatFloat(x, 'f', decimals, 64)) }
+
+// group sets a number's thousands apart.
+func group(number string) string {
+	whole, _, _ := strings.Cut(number, ".")
+	for i := len(whole) - 3; i > 0 && whole[i-1] != '-'; i -= 3 {
+		number = number[:i] + "," + number[i:]
 	}
-	return s
+	return number
 }
 
 // Count spells n and a noun that takes an s in the plural, such as 1,024 pages.

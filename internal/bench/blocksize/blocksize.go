@@ -15,7 +15,6 @@ import (
 	"github.com/pgahead/pgahead/internal/bench"
 	"github.com/pgahead/pgahead/internal/bench/disk"
 	"github.com/pgahead/pgahead/internal/bench/report"
-	"github.com/pgahead/pgahead/internal/machine"
 )
 
 // Options choose what is measured. Each zero value stands for the full experiment.
@@ -65,8 +64,8 @@ func (o *Options) check() error {
 		return bench.Refusef("the file must be at least 8MB")
 	case o.Duration < time.Millisecond:
 		return bench.Refusef("a trial must last at least 1ms")
-	case slices.Contains(o.Caches, disk.Cached) && o.FileBytes > machine.Memory()/4*3:
-		return bench.Refusef("a file of %s would not stay cached; lower --size, or leave cached out of --cache", report.Bytes.Text(o.FileBytes))
+	case slices.Contains(o.Caches, disk.Cached):
+		return bench.CheckCacheable(o.FileBytes, "--size")
 	}
 	return nil
 }

@@ -34,35 +34,21 @@ var Parts = []Part{Ranges, Limits, Memory}
 // Options choose what is measured. Every combination of the lists is.
 type Options struct {
 	bench.Options
-	Binary      string   // pgahead
-	Layouts     []Layout // all but Shuffled if empty
-	Scales      []int    // DefaultScale if empty
-	Modes       []Mode   // all if empty; Limits uses only the first, and Memory is direct
-	Parts       []Part   // all if empty
-	Limits      []int    // 1, 32 and 1024 if empty
-	PrefetchOn  bool     // leave out the contender that does not prefetch
-	PrepareOnly bool     // only generate the tables, in Dir
-}
-
-// ErrDifferent means that two contenders did not give the same rows.
-var ErrDifferent = errors.New("the contenders' rows differ")
-
-func orDefault[T any](list *[]T, defaults ...T) {
-	if len(*list) == 0 {
-		*list = defaults
-	}
+	Layouts    []Layout // all but Shuffled if empty
+	Scales     []int    // DefaultScale if empty
+	Modes      []Mode   // all if empty; Limits uses only the first, and Memory is direct
+	Parts      []Part   // all if empty
+	Limits     []int    // 1, 32 and 1024 if empty
+	PrefetchOn bool     // leave out the contender that does not prefetch
 }
 
 // Run measures. With Options.Dir the generated clusters stay there for later runs.
 func Run(ctx context.Context, o Options) (_ *report.Report, err error) {
-	orDefault(&o.Layouts, Jittered, Reversed, Scattered)
-	orDefault(&o.Scales, DefaultScale)
-	orDefault(&o.Modes, Modes...)
-	orDefault(&o.Parts, Parts...)
-	orDefault(&o.Limits, 1, 32, 1024)
-	if o.PrepareOnly && o.Dir == "" {
-		return nil, bench.Refusef("--prepare needs --dir, to keep the tables in")
-	}
+	bench.OrDefault(&o.Layouts, Jittered, Reversed, Scattered)
+	bench.OrDefault(&o.Scales, DefaultScale)
+	bench.OrDefault(&o.Modes, Modes...)
+	bench.OrDefault(&o.Parts, Parts...)
+	bench.OrDefault(&o.Limits, 1, 32, 1024)
 	var tables []table
 	for _, scale := range o.Scales {
 		for _, layout := range o.Layouts {
@@ -77,7 +63,7 @@ func Run(ctx context.Context, o Options) (_ *report.Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, lab.Close()) }()
+	defer func() { err = lab.Finish(ctx, err) }()
 	e := &experiment{Options: o, lab: lab, results: newResults(lab.Report("Index scans"), lab.Volume != nil)}
 	for _, t := range tables {
 		if err := e.measureTable(ctx, t); err != nil {
@@ -136,7 +122,8 @@ func (e *experiment) measureTable(ctx context.Context, t table) (err error) {
 		if e.lab.Volume != nil && !e.PrepareOnly {
 			e.lab.Stepf("copying the %s table to the volume", t.layout)
 			copied := filepath.Join(e.lab.Dir, fmt.Sprint(i))
-			if err := pgserver.CopyTree(ctx, dir, copied); err != nil {
+			err := e.lab.Volume.Uncapped(func() error { return cmp.Or(pgserver.CopyTree(ctx, dir, copied), bench.Sync(copied)) })
+			if err != nil {
 				return err
 			}
 			dir, scratch = copied, append(scratch, copied)
@@ -202,7 +189,7 @@ func (e *experiment) compareRows(ctx context.Context, t table, theirs, ours cont
 			return err
 		}
 		if !bytes.Equal(a.Sum(nil), b.Sum(nil)) {
-			return fmt.Errorf("%w on the %s table: %s", ErrDifferent, t.layout, q.sql())
+			return fmt.Errorf("%w on the %s table: %s", bench.ErrDifferent, t.layout, q.sql())
 		}
 	}
 	return nil
@@ -233,7 +220,7 @@ func (e *experiment) race(ctx context.Context, queries []query, contenders []con
 	err := e.lab.Rounds(ctx, names, func(i int, counted bool) error {
 		s, err := entries[i].measure(ctx, entries[i].query)
 		if err == nil && rows >= 0 && s.rows != rows {
-			return fmt.Errorf("%w: %d against %d", ErrDifferent, s.rows, rows)
+			return fmt.Errorf("%w: %d rows against %d", bench.ErrDifferent, s.rows, rows)
 		}
 		if rows = s.rows; counted {
 			entries[i].samples = append(entries[i].samples, s)

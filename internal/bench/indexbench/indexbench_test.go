@@ -39,7 +39,7 @@ func TestLayouts(t *testing.T) {
 
 func TestRun(t *testing.T) {
 	o := Options{
-		Options: bench.Options{Dir: pgtest.Dir(t), Runs: 1, NoWarmUp: true}, Binary: pgtest.Binary(t),
+		Options: bench.Options{Dir: pgtest.Dir(t), Runs: 1, NoWarmUp: true, Binary: pgtest.Binary(t)},
 		Layouts: []Layout{Reversed}, Scales: []int{1}, Modes: []Mode{Direct, Cached}, Limits: []int{1},
 	}
 	r, err := Run(t.Context(), o)
@@ -80,7 +80,7 @@ func TestRun(t *testing.T) {
 	if err := os.WriteFile(o.Binary, []byte("#!/bin/sh\necho 1\n"), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Run(t.Context(), o); !errors.Is(err, ErrDifferent) {
+	if _, err := Run(t.Context(), o); !errors.Is(err, bench.ErrDifferent) {
 		t.Errorf("got %v, want ErrDifferent", err)
 	}
 }

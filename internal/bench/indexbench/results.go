@@ -53,16 +53,8 @@ func (r *results) tableFor(q query) *report.Table {
 	return t
 }
 
-func (e *entry) estimate(of func(sample) float64) report.Estimate {
-	var values []float64
-	for _, s := range e.samples {
-		values = append(values, of(s))
-	}
-	return report.Summarize(values)
-}
-
 func (e *entry) seconds() report.Estimate {
-	return e.estimate(func(s sample) float64 { return s.seconds })
+	return report.SummarizeBy(e.samples, func(s sample) float64 { return s.seconds })
 }
 
 func orNothing(n int64) any {
@@ -89,8 +81,8 @@ func (r *results) addRace(entries []*entry) {
 		}
 		r.tableFor(e.query).Add(string(e.layout), e.scale, r.readAheadKB, string(e.mode), e.direction(), orNothing(int64(e.limit)),
 			scan, e.name(), last.rows, e.seconds(), speedup, ofForward, orNothing(last.pages), orNothing(last.reads),
-			e.estimate(func(s sample) float64 { return float64(s.device.Reads) }),
-			e.estimate(func(s sample) float64 { return float64(s.device.BytesRead) }),
+			report.SummarizeBy(e.samples, func(s sample) float64 { return float64(s.device.Reads) }),
+			report.SummarizeBy(e.samples, func(s sample) float64 { return float64(s.device.BytesRead) }),
 			orNothing(last.peakBytes))
 	}
 	r.Notef("The server runs COPY of an index scan to /dev/null, in a session that has already planned it. " +

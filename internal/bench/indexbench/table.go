@@ -152,7 +152,7 @@ func (t table) prepare(ctx context.Context, lab *bench.Lab, pg pgserver.Install,
 	if err := errors.Join(t.load(ctx, c), c.Close()); err != nil {
 		return "", err
 	}
-	if err := bench.Cold(draft); err != nil { // for its sync
+	if err := bench.Sync(draft); err != nil {
 		return "", err
 	}
 	return kept, os.Rename(draft, kept)

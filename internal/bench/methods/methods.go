@@ -14,7 +14,6 @@ import (
 	"github.com/pgahead/pgahead/internal/bench"
 	"github.com/pgahead/pgahead/internal/bench/disk"
 	"github.com/pgahead/pgahead/internal/bench/report"
-	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/pgserver"
 )
 
@@ -34,17 +33,11 @@ type Options struct {
 
 func (o *Options) fillIn() {
 	o.Bytes = cmp.Or(o.Bytes, 1<<30)
-	fallBack(&o.Experiments, Experiments...)
-	fallBack(&o.Caches, disk.Cached, disk.Direct)
-	fallBack(&o.Scans, 1, 4, MaxScans)
-	fallBack(&o.Workers, 1, 3, 8, 32)
-	fallBack(&o.QueueSizes, 16, 64, 512)
-}
-
-func fallBack[T any](list *[]T, defaults ...T) {
-	if len(*list) == 0 {
-		*list = defaults
-	}
+	bench.OrDefault(&o.Experiments, Experiments...)
+	bench.OrDefault(&o.Caches, disk.Cached, disk.Direct)
+	bench.OrDefault(&o.Scans, 1, 4, MaxScans)
+	bench.OrDefault(&o.Workers, 1, 3, 8, 32)
+	bench.OrDefault(&o.QueueSizes, 16, 64, 512)
 }
 
 func (o *Options) check() error {
@@ -60,8 +53,8 @@ func (o *Options) check() error {
 	switch {
 	case o.Bytes < 16<<20 || o.Bytes > MaxScans<<30:
 		return bench.Refusef("the tables must come to between 16MB and 32GB")
-	case slices.Contains(o.Caches, disk.Cached) && o.Bytes > machine.Memory()/4*3:
-		return bench.Refusef("%s of tables would not stay cached; lower --size, or leave cached out of --cache", report.Bytes.Text(o.Bytes))
+	case slices.Contains(o.Caches, disk.Cached):
+		return bench.CheckCacheable(o.Bytes, "--size")
 	}
 	return nil
 }

@@ -115,7 +115,7 @@ func join(name string, words []string) string {
 }
 
 // check has each program parse its settings or flags without doing anything.
-func (c contender) check(ctx context.Context, lab *bench.Lab, binary string, v Variant) error {
+func (c contender) check(ctx context.Context, lab *bench.Lab, v Variant) error {
 	args := []string{"-C", "port", "-D", lab.Host, "--config-file=/dev/null"}
 	for _, s := range slices.Concat(v.settings(), c.settings) {
 		args = append(args, "-c", s)
@@ -125,7 +125,7 @@ func (c contender) check(ctx context.Context, lab *bench.Lab, binary string, v V
 	}
 	if c.recovers() {
 		args := slices.Concat([]string{"recover"}, c.flags, []string{"--help"})
-		if out, err := pgserver.Command(ctx, binary, args...).CombinedOutput(); err != nil {
+		if out, err := pgserver.Command(ctx, lab.Pgahead, args...).CombinedOutput(); err != nil {
 			return bench.Refusef("cannot run %q: %w: %s", c.name, err, strings.TrimSpace(string(out)))
 		}
 	}

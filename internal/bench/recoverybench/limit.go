@@ -16,6 +16,8 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/bench"
+	"github.com/pgahead/pgahead/internal/bench/disk"
+	"github.com/pgahead/pgahead/internal/bench/report"
 	"github.com/pgahead/pgahead/page"
 )
 
@@ -101,7 +103,7 @@ func probe(ctx context.Context, engine *aio.Engine, file *aio.File, kind aio.Kin
 // write each page that it touches once.
 func (h heat) limit() float64 {
 	seconds := float64(h.pristine.Pages) * page.Size / h.speed.write
-	if h.cache == Cold {
+	if h.cache == disk.Cold {
 		seconds += float64(h.pristine.WALBytes) / h.speed.read
 	}
 	return seconds
@@ -113,7 +115,7 @@ const segmentSize = 16 << 20
 // bound names the resource that was busy for the largest share of a contender's
 // time. If none was for long, it was waiting for one request after another.
 func (h heat) bound(e entry) string {
-	mean := func(field func(trial) float64) float64 { return e.estimate(field).Mean }
+	mean := func(field func(trial) float64) float64 { return report.SummarizeBy(e.trials, field).Mean }
 	cores, fetching := 1.0, h.RestoreDelay.Seconds()*float64(h.pristine.WALBytes)/segmentSize
 	cpu := "one core"
 	if e.recovers() {

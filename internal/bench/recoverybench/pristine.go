@@ -67,7 +67,7 @@ func (p *pristine) make(ctx context.Context, lab *bench.Lab, r recipe) (err erro
 	if err := os.WriteFile(draft.censusFile(), text, 0o644); err != nil {
 		return err
 	}
-	if err := bench.Warm(draft.dir); err != nil { // for its sync
+	if err := bench.Sync(draft.dir); err != nil {
 		return err
 	}
 	return os.Rename(draft.dir, p.dir)

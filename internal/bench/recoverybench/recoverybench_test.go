@@ -73,19 +73,20 @@ func TestEachWorkload(t *testing.T) {
 func TestWrongResultIsReported(t *testing.T) {
 	pg, dir := pgtest.Newest(t), pgtest.Dir(t)
 	cheat := filepath.Join(dir, "cheat")
-	script := fmt.Sprintf("#!/bin/sh\n[ \"$2\" = --help ] || '%s' -f \"$3\" >&2\necho {}\n", pg.Program("pg_resetwal"))
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$2\" != -D ] || '%s' -f \"$3\" >&2\necho {}\n", pg.Program("pg_resetwal"))
 	if err := os.WriteFile(cheat, []byte(script), 0o755); err != nil {
 		t.Fatal(err)
 	}
 	generated := 0
-	o := Options{Binary: cheat, Scales: []int{1}, Kinds: []Kind{Pgahead, Default}, PrepareOnly: true}
+	o := Options{Scales: []int{1}, Kinds: []Kind{Pgahead, Default}}
 	o.Options = bench.Options{Dir: dir, Runs: 1, NoWarmUp: true, Progress: func(step string) { generated += strings.Count(step, "generating") }}
+	o.Binary, o.PrepareOnly = cheat, true
 	if _, err := Run(t.Context(), o); err != nil {
 		t.Fatal(err)
 	}
 	o.PrepareOnly = false
 	r, err := Run(t.Context(), o)
-	if !errors.Is(err, ErrDifferent) || !strings.Contains(r.Notes[0], "differences") || generated != 1 {
+	if !errors.Is(err, bench.ErrDifferent) || !strings.Contains(r.Notes[0], "differences") || generated != 1 {
 		t.Errorf("generated %d times; got %v, %+v", generated, err, r)
 	}
 }

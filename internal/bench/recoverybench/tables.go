@@ -10,15 +10,9 @@ import (
 	"github.com/pgahead/pgahead/internal/units"
 )
 
-func (e entry) estimate(field func(trial) float64) report.Estimate {
-	samples := make([]float64, len(e.trials))
-	for i, t := range e.trials {
-		samples[i] = field(t)
-	}
-	return report.Summarize(samples)
+func (e entry) ready() report.Estimate {
+	return report.SummarizeBy(e.trials, func(t trial) float64 { return t.ready })
 }
-
-func (e entry) ready() report.Estimate { return e.estimate(func(t trial) float64 { return t.ready }) }
 
 // A field is a column and the way to fill it.
 type field struct {
@@ -29,7 +23,7 @@ type field struct {
 // measured returns a field of a figure that each trial has.
 func measured(key, title string, format report.Format, of func(trial) float64) field {
 	return field{report.Column{Key: key, Title: title, Format: format, Brief: true}, func(e entry) any {
-		if estimate := e.estimate(of); !math.IsNaN(estimate.Mean) {
+		if estimate := report.SummarizeBy(e.trials, of); !math.IsNaN(estimate.Mean) {
 			return estimate
 		}
 		return nil

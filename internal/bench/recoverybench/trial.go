@@ -38,7 +38,7 @@ func (h heat) time(ctx context.Context, c contender, cluster *pgserver.Cluster) 
 	t.ownSeconds, t.ownMemory, t.ownBytesWritten = unknown, unknown, unknown
 	device := bench.DeviceOf(cluster.Dir)
 	before, counted := device.Traffic()
-	cpu, start := childrenCPU(), time.Now()
+	cpu, start := bench.ChildrenCPU(), time.Now()
 
 	if c.recovers() {
 		if err := h.recover(ctx, c, cluster, &t); err != nil {
@@ -46,7 +46,7 @@ func (h heat) time(ctx context.Context, c contender, cluster *pgserver.Cluster) 
 		}
 		t.ownSeconds = time.Since(start).Seconds()
 	}
-	calls := childrenReadCalls()
+	calls := bench.ChildrenReadCalls()
 	stopPrefetch := func() error { return nil }
 	if c.kind == Prefetch {
 		if stopPrefetch, err = h.prefetch(ctx, c, cluster); err != nil {
@@ -65,8 +65,8 @@ func (h heat) time(ctx context.Context, c contender, cluster *pgserver.Cluster) 
 	}
 
 	// A process's use of resources comes to its parent when it has ended.
-	t.cpu = (childrenCPU() - cpu).Seconds()
-	t.readCalls += childrenReadCalls() - calls
+	t.cpu = (bench.ChildrenCPU() - cpu).Seconds()
+	t.readCalls += bench.ChildrenReadCalls() - calls
 	t.redo += loggedRedoSeconds(cluster.Log())
 	t.reads, t.writes, t.bytesRead, t.bytesWritten = unknown, unknown, unknown, unknown
 	if d := after.Sub(before); counted {
@@ -92,7 +92,7 @@ type child struct {
 }
 
 func (h heat) start(ctx context.Context, command string, cluster *pgserver.Cluster, flags []string) (*child, error) {
-	c := &child{Cmd: pgserver.Command(ctx, h.Binary, append([]string{command, "-D", cluster.Dir, "--json"}, flags...)...)}
+	c := &child{Cmd: pgserver.Command(ctx, h.lab.Pgahead, append([]string{command, "-D", cluster.Dir, "--json"}, flags...)...)}
 	c.Stdout, c.Stderr = &c.stdout, &c.stderr
 	c.Cancel, c.WaitDelay = c.terminate, 10*time.Second
 	return c, c.Start()

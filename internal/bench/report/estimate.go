@@ -22,6 +22,15 @@ func Summarize(samples []float64) Estimate {
 	return e
 }
 
+// SummarizeBy is [Summarize] of one figure from each trial.
+func SummarizeBy[T any](trials []T, figure func(T) float64) Estimate {
+	samples := make([]float64, len(trials))
+	for i, t := range trials {
+		samples[i] = figure(t)
+	}
+	return Summarize(samples)
+}
+
 // Difference estimates a - b from their samples, by Welch's method.
 func Difference(a, b Estimate) Estimate {
 	return Estimate{

@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"strconv"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/units"
 )
 
 // A Format says how people are shown a column's numbers. JSON has them in the
@@ -74,21 +75,11 @@ func (f Format) Text(value any) string {
 	if magnitude != 0 && !whole {
 		decimals = min(max(2-int(math.Floor(math.Log10(magnitude/size))), 0), 3)
 	}
-	text := digits(mean, decimals)
+	text := units.Decimal(mean, decimals)
 	if finite(e.CI95) {
-		text += " ± " + digits(e.CI95/size, decimals)
+		text += " ± " + units.Decimal(e.CI95/size, decimals)
 	}
 	return text + name
-}
-
-// digits formats x with its thousands set apart.
-func digits(x float64, decimals int) string {
-	text := strconv.FormatFloat(x, 'f', decimals, 64)
-	whole, _, _ := strings.Cut(text, ".")
-	for i := len(whole) - 3; i > 0 && whole[i-1] != '-'; i -= 3 {
-		text = text[:i] + "," + text[i:]
-	}
-	return text
 }
 
 // numeric returns a number or an Estimate as an Estimate.

@@ -3,25 +3,25 @@ package report
 import (
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/pgahead/pgahead/internal/quote"
 )
 
 // WriteText prints the report as aligned tables.
 func (r *Report) WriteText(w io.Writer) error {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s\n%s\n", printable(r.Title), printable(r.Machine.String()))
+	fmt.Fprintf(&b, "%s\n%s\n", quote.Printable(r.Title), quote.Printable(r.Machine.String()))
 	for _, t := range r.Tables {
-		fmt.Fprintf(&b, "\n%s\n", printable(t.Title))
+		fmt.Fprintf(&b, "\n%s\n", quote.Printable(t.Title))
 		writeGrid(&b, t.cells(true))
 	}
 	if len(r.Notes) > 0 {
 		b.WriteByte('\n')
 	}
 	for _, note := range r.Notes {
-		fmt.Fprintln(&b, printable(note))
+		fmt.Fprintln(&b, quote.Printable(note))
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
@@ -31,7 +31,7 @@ func writeGrid(b *strings.Builder, grid [][]cell) {
 	widths := make([]int, len(grid[0]))
 	for _, row := range grid {
 		for i := range row {
-			row[i].Text = printable(row[i].Text)
+			row[i].Text = quote.Printable(row[i].Text)
 			widths[i] = max(widths[i], utf8.RuneCountInString(row[i].Text))
 		}
 	}
@@ -46,12 +46,4 @@ func writeGrid(b *strings.Builder, grid [][]cell) {
 		}
 		fmt.Fprintln(b, strings.TrimRight(line.String(), " "))
 	}
-}
-
-// printable quotes text that would otherwise steer a terminal.
-func printable(text string) string {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		return strconv.Quote(text)
-	}
-	return text
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/pgahead/pgahead/internal/bench"
+	"github.com/pgahead/pgahead/internal/bench/disk"
 	"github.com/pgahead/pgahead/internal/bench/volume"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pgserver"
@@ -35,9 +37,9 @@ func clusterDir(parent string, pg pgserver.Install, scale int) string {
 }
 
 func (o Options) needs() (bench.Needs, error) {
-	needs := bench.Needs{Server: true}
-	if o.PrepareOnly && !o.keeps() {
-		return needs, errors.New("--prepare needs --dir, and cannot go with --volume")
+	needs := bench.Needs{Server: true, Pgahead: true, Programs: []string{"pg_checksums"}}
+	if o.PrepareOnly && o.Volume != (volume.Limits{}) {
+		return needs, bench.Refusef("nothing stays on a capped volume; leave out --prepare or --volume")
 	}
 	installs, err := o.Installs()
 	if err != nil {
@@ -51,7 +53,10 @@ func (o Options) needs() (bench.Needs, error) {
 			needs.Bytes += size
 		}
 	}
-	return needs, nil
+	if slices.Contains(o.Caches, disk.Cached) && !o.PrepareOnly {
+		err = bench.CheckCacheable(int64(slices.Max(o.Scales))*bytesPerScale, "--scale")
+	}
+	return needs, err
 }
 
 // prepare finds or generates the cluster of a scale.
@@ -101,7 +106,7 @@ func generate(ctx context.Context, pg pgserver.Install, dir string, scale int) (
 	if err := server.Stop(ctx); err != nil {
 		return err
 	}
-	return bench.Cold(dir) // for its sync
+	return bench.Sync(dir)
 }
 
 func describe(path string, scale int) (*cluster, error) {

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/bench"
+	"github.com/pgahead/pgahead/internal/bench/disk"
 	"github.com/pgahead/pgahead/internal/bench/report"
 	"github.com/pgahead/pgahead/internal/checksum"
 )
@@ -18,42 +19,27 @@ import (
 // DefaultScale gives a table of 3.75 GB.
 const DefaultScale = 240
 
-// Cache says where a trial finds the files.
-type Cache string
-
-// The states of the page cache.
-const (
-	Cached Cache = "cached"
-	Cold   Cache = "cold"
-)
-
 // Options describe the experiment.
 type Options struct {
 	bench.Options
-	Binary      string  // pgahead itself
-	Scales      []int   // the table's sizes, in units of 16 MB; DefaultScale if empty
-	Caches      []Cache // both if empty
-	PrepareOnly bool    // only generate the clusters, in Dir
+	Scales []int        // the table's sizes, in units of 16 MB; DefaultScale if empty
+	Caches []disk.Cache // cached or cold; both if empty
 }
 
 // Run measures every combination of scale and cache. It returns no report for
 // PrepareOnly.
 func Run(ctx context.Context, o Options) (_ *report.Report, err error) {
-	if len(o.Scales) == 0 {
-		o.Scales = []int{DefaultScale}
-	}
-	if len(o.Caches) == 0 {
-		o.Caches = []Cache{Cached, Cold}
-	}
+	bench.OrDefault(&o.Scales, DefaultScale)
+	bench.OrDefault(&o.Caches, disk.Cached, disk.Cold)
 	needs, err := o.needs()
 	if err != nil {
-		return nil, bench.Refusal{Err: err}
+		return nil, err
 	}
 	lab, err := bench.Open(ctx, o.Options, needs)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, lab.Close()) }()
+	defer func() { err = lab.Finish(ctx, err) }()
 
 	e := &experiment{Options: o, lab: lab, report: lab.Report("Verifying a cluster")}
 	e.addTable()
@@ -81,6 +67,7 @@ func (e *experiment) addTable() {
 		report.Column{Key: "scale"},
 		report.Column{Key: "bytes", Format: report.Bytes},
 		report.Column{Key: "cache"},
+		report.Column{Key: "read_ahead_kb"},
 		report.Column{Key: "name", Title: "Contender"},
 		report.Column{Key: "seconds", Title: "Time", Format: report.Seconds},
 		report.Column{Key: "bytes_per_second", Title: "Throughput", Format: report.Rate, Brief: true},
@@ -99,11 +86,7 @@ func (e *experiment) atScale(ctx context.Context, scale int) error {
 	}
 	return errors.Join(e.lab.EachReadAhead(func(kB int) error {
 		for _, cache := range e.Caches {
-			label := fmt.Sprintf("%s, %s", report.Bytes.Text(c.bytes), cache)
-			if len(e.ReadAheadKB) > 1 {
-				label += fmt.Sprintf(", read-ahead %d kB", kB)
-			}
-			if err := e.race(ctx, c, cache, label); err != nil {
+			if err := e.race(ctx, c, cache, kB); err != nil {
 				return err
 			}
 		}
@@ -112,7 +95,7 @@ func (e *experiment) atScale(ctx context.Context, scale int) error {
 }
 
 // contenders returns those that can run on a cluster, the baseline first.
-func (e *experiment) contenders(c *cluster, cache Cache) (list []contender) {
+func (e *experiment) contenders(c *cluster, cache disk.Cache) (list []contender) {
 	for _, pg := range e.lab.Installs {
 		if first := e.lab.Installs[0]; pg.Major != first.Major {
 			e.report.Notef("pg_checksums of PostgreSQL %s was left out: it cannot read a cluster of %s.", pg, first)
@@ -122,8 +105,8 @@ func (e *experiment) contenders(c *cluster, cache Cache) (list []contender) {
 			list = append(list, pgChecksums("pg_checksums in "+pg.Bin, pg, c))
 		}
 	}
-	list = append(list, pgahead("pgahead", e.Binary, c), pgahead("pgahead --jobs 1", e.Binary, c, "--jobs=1"))
-	if cache == Cached {
+	list = append(list, pgahead("pgahead", e.lab.Pgahead, c), pgahead("pgahead --jobs 1", e.lab.Pgahead, c, "--jobs=1"))
+	if cache == disk.Cached {
 		return list
 	}
 	path, err := exec.LookPath("fio")
@@ -135,14 +118,18 @@ func (e *experiment) contenders(c *cluster, cache Cache) (list []contender) {
 	return append(list, fio(path, c))
 }
 
-func (e *experiment) race(ctx context.Context, c *cluster, cache Cache, label string) error {
+func (e *experiment) race(ctx context.Context, c *cluster, cache disk.Cache, readAheadKB int) error {
+	label := fmt.Sprintf("%s, %s", report.Bytes.Text(c.bytes), cache)
+	if len(e.ReadAheadKB) > 1 {
+		label += fmt.Sprintf(", read-ahead %d kB", readAheadKB)
+	}
 	contenders := e.contenders(c, cache)
 	var names []string
 	for _, one := range contenders {
 		names = append(names, label+", "+one.name)
 	}
 	arrange := bench.Cold
-	if cache == Cached {
+	if cache == disk.Cached {
 		arrange = bench.Warm
 	}
 	trials := make([][]trial, len(contenders))
@@ -160,7 +147,7 @@ func (e *experiment) race(ctx context.Context, c *cluster, cache Cache, label st
 		return err
 	}
 	for i, one := range contenders {
-		e.table.Add(append([]any{label, c.scale, c.bytes, string(cache), one.name}, figures(c, trials, i)...)...)
+		e.table.Add(append([]any{label, c.scale, c.bytes, string(cache), readAheadKB, one.name}, figures(c, trials, i)...)...)
 	}
 	return nil
 }
@@ -171,19 +158,12 @@ func figures(c *cluster, all [][]trial, i int) []any {
 	trials := all[i]
 	var speedup, memory any
 	if i > 0 {
-		speedup = report.Ratio(summarize(all[0], seconds), summarize(trials, seconds))
+		speedup = report.Ratio(report.SummarizeBy(all[0], seconds), report.SummarizeBy(trials, seconds))
 	}
 	if !slices.ContainsFunc(trials, func(t trial) bool { return math.IsNaN(t.memory) }) {
-		memory = summarize(trials, func(t trial) float64 { return t.memory })
+		memory = report.SummarizeBy(trials, func(t trial) float64 { return t.memory })
 	}
-	return []any{summarize(trials, seconds), summarize(trials, func(t trial) float64 { return float64(c.bytes) / t.seconds }),
-		speedup, summarize(trials, func(t trial) float64 { return t.cpu }), memory}
-}
-
-func summarize(trials []trial, value func(trial) float64) report.Estimate {
-	samples := make([]float64, len(trials))
-	for i, t := range trials {
-		samples[i] = value(t)
-	}
-	return report.Summarize(samples)
+	rate := report.SummarizeBy(trials, func(t trial) float64 { return float64(c.bytes) / t.seconds })
+	cpu := report.SummarizeBy(trials, func(t trial) float64 { return t.cpu })
+	return []any{report.SummarizeBy(trials, seconds), rate, speedup, cpu, memory}
 }
