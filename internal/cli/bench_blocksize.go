@@ -21,7 +21,7 @@ of the cache. Then read it directly at each queue depth. It needs no PostgreSQL,
 and the full experiment takes about two minutes.`,
 		Example: `  pgahead bench blocksize --html blocksize.html
   pgahead bench blocksize --cache direct --order random --sizes 8kB --depths 1,32`,
-		Args: cobra.NoArgs,
+		Args: takes(),
 	}
 	var o blocksize.Options
 	size := func(to *int64) *value { return sizeValue(to, 4<<10) }

@@ -35,14 +35,14 @@ The exit status is 1 if the contenders' rows differ.`,
 		Example: `  pgahead bench index --html index.html
   pgahead bench index --table jittered --scale 28,280 --part memory
   sudo pgahead bench index --volume gp3 --scale 10 --mode buffered --read-ahead-kb 0,128,256`,
-		Args: cobra.NoArgs,
+		Args: takes(),
 	}
 	var o indexbench.Options
 	flags := cmd.Flags()
 	flags.Var(namesValue(&o.Layouts, indexbench.Layouts...), "table", "tables to read (default all but shuffled)")
 	flags.Var(countsValue(&o.Scales, 1, 10000), "scale", "sizes, in 100,000 rows (default 100)")
-	flags.Var(namesValue(&o.Modes, indexbench.Modes...), "mode", "direct, buffered or cached (default all)")
-	flags.Var(namesValue(&o.Parts, indexbench.Parts...), "part", "ranges, limits or memory (default all)")
+	flags.Var(namesValue(&o.Modes, indexbench.Modes...), "mode", "some of direct, buffered and cached (default all)")
+	flags.Var(namesValue(&o.Parts, indexbench.Parts...), "part", "some of ranges, limits and memory (default all)")
 	flags.Var(countsValue(&o.Limits, 1, 1<<30), "limit", "the limits to try (default 1,32,1024)")
 	flags.BoolVar(&o.PrefetchOn, "prefetch-only", false, "leave out pgahead without prefetching")
 	flags.BoolVar(&o.PrepareOnly, "prepare", false, "only generate the tables, in --dir")

@@ -26,7 +26,7 @@ Experiments:
   checksum  scalar and vector checksums, in the worker and in the waiter`,
 		Example: `  pgahead bench methods --html methods.html
   pgahead bench methods --experiments scans --scans 1,2,4,8,16,32 --cache cold`,
-		Args: cobra.NoArgs,
+		Args: takes(),
 	}
 	var o methods.Options
 	flags := cmd.Flags()

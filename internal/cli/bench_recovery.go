@@ -42,7 +42,7 @@ The exit status is 1 if the contenders' results differ.`,
   pgahead bench recovery --contenders pgahead --flag io-combine-limit=16,32,64,128
   pgahead bench recovery --contenders default --pg-bin base/bin --pg-bin patched/bin
   sudo pgahead bench recovery --volume gp3 --read-ahead-kb 0,128,256`,
-		Args: cobra.NoArgs,
+		Args: takes(),
 	}
 	var o recoverybench.Options
 	flags := cmd.Flags()

@@ -23,7 +23,7 @@ the device stands beside them.
 With --dir the generated cluster stays there, and later runs use it again.`,
 		Example: `  pgahead bench verify
   pgahead bench verify --scale 64,640 --cache cold`,
-		Args: cobra.NoArgs,
+		Args: takes(),
 	}
 	var o verifybench.Options
 	flags := cmd.Flags()

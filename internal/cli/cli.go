@@ -1,24 +1,7 @@
 // Package cli is pgahead's command line: flags, progress, output and exit
 // status. It holds no logic of its own.
 //
-// Each command has a file, which registers it:
-//
-//	func init() { register(checkCommand) }
-//
-//	func checkCommand(a *app) *cobra.Command {
-//		cmd := &cobra.Command{Use: "check -D DIR", Short: "...", Args: cobra.NoArgs}
-//		where, io := addDirFlags(cmd), addIOFlags(cmd)
-//		cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-//			dir, _, err := where.open()     // as the directory's owner from here on
-//			engine, err := io.engine(a)     // and io.memory, io.jobs
-//			bar := a.progress("checking", bytesUnit)
-//			result, err := check.Run(cmd.Context(), ...)
-//			bar.finish()
-//			return a.result(result, func(w io.Writer) { ... })
-//		}
-//		return cmd
-//	}
-//
+// Each command has a file, which registers it; verify.go is a short example.
 // The error that a command returns gives the exit status: see exit.go.
 package cli
 
@@ -86,22 +69,31 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return a.exit(cmd, err)
 }
 
+// Commands returns the tree of commands, for describing rather than running.
+func Commands() *cobra.Command {
+	return (&app{stdout: io.Discard, stderr: io.Discard, messages: io.Discard}).root()
+}
+
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "pgahead",
 		Short: "Recover, check and read PostgreSQL data directories",
-		Long: `pgahead recovers, checks and reads PostgreSQL data directories.
+		Long: `pgahead replays the WAL of a stopped PostgreSQL 15 to 18 cluster faster than the
+server does, to the same bytes. It also checks, exports, benchmarks and tunes.
 
 Exit status:
   0  done, or nothing to do
   1  the check ran and found damage or differences
   2  refused or misused; nothing was changed
   3  stopped or failed part-way; PostgreSQL can still recover the directory`,
+		Example: `  pgahead demo
+  pgahead recover -D /var/lib/postgresql/18/main`,
 		Version:       describeVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("pgahead {{.Version}}\n")
+	setApartIOFlags(root)
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print no progress or notes, only results, warnings and errors")
@@ -120,8 +112,7 @@ func (a *app) attach(cmd *cobra.Command, name string) {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error { return failed(run(cmd, args)) }
 	} else if name != "" {
 		// Left alone, cobra answers a mistyped subcommand with help and status 0.
-		cmd.Args = cobra.NoArgs
-		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return fmt.Errorf("%s needs a subcommand", name) }
+		cmd.RunE = needsSubcommand
 	}
 }
 

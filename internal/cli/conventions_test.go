@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -38,10 +39,13 @@ func TestMisuseIsStatus2(t *testing.T) {
 	t.Setenv("PGDATA", "")
 	for line, want := range map[string]string{
 		"verfy": "Did you mean", "bench": "subcommand", "bench nothing": "nothing", "verify --nothing": "--nothing",
-		"verify": "PGDATA", "verify extra": "extra", "diff one": "2 arg", "verify -D /nonexistent": "data directory",
+		"verify": "PGDATA", "verify extra": "extra", "diff one": "DIR2 is missing", "verify -D /nonexistent": "data directory",
 		"diff /nonexistent /nonexistent": "data directory", "verify --io-method=posix": "io_uring",
 		"verify --io-combine-limit=0": "8kB to 1MB", "verify --io-combine-limit=129": "8kB to 1MB", "verify --io-combine-limit=4kB": "8kB to 1MB",
 		"verify --io-concurrency=1001": "0 to 1000", "verify --io-concurrency=-1": "0 to 1000", "verify --io-workers=0": "from 1",
+		"recover /": "with -D", "wal dump": "PATH is missing", "wal dmup x": "it has dump, stats, verify", "scan -d db a b": `argument "b"`,
+		"recover --target-xid=1 --target-name=a": "--target-xid and --target-name do not", "recover --archive=a --restore-command=b": "--archive and",
+		"tune --duration=30": "30s", "bench index --prepare --scale=1": "add --dir",
 		"verify --memory=32": "at least 1 MB", "verify --memory=lots": "not a size", "verify --jobs=0": "from 1", "verify --max-bandwidth=125": "bytes",
 	} {
 		var stdout, stderr strings.Builder
@@ -56,6 +60,28 @@ func TestVersionAndHelp(t *testing.T) {
 		var stdout, stderr strings.Builder
 		if status := Run(t.Context(), strings.Fields(line), &stdout, &stderr); status != statusDone || stderr.Len() > 0 || !strings.Contains(stdout.String(), "pgahead ") {
 			t.Errorf("%q: status %d, output %q, errors %q", line, status, &stdout, &stderr)
+		}
+	}
+}
+
+func TestHelpSetsTheIOFlagsApart(t *testing.T) {
+	var stdout strings.Builder
+	Run(t.Context(), []string{"recover", "--help"}, &stdout, io.Discard)
+	own, shared, _ := strings.Cut(stdout.String(), "I/O Flags:")
+	if !strings.Contains(own, "--promote") || strings.Contains(own, "--io-method") || !strings.Contains(shared, "--io-method") {
+		t.Errorf("got:\n%s", &stdout)
+	}
+}
+
+func TestStartAdvice(t *testing.T) {
+	for configFile, want := range map[string]string{
+		"":                "the server.",
+		"/etc/other.conf": "the server.",
+		"/etc/postgresql/18/main/postgresql.conf": "pg_ctl -D /etc/postgresql/18/main start",
+		"/my data/postgresql.conf":                "pg_ctl -D '/my data' start",
+	} {
+		if got := startAdvice(configFile); !strings.HasSuffix(got, want) {
+			t.Errorf("%q: got %q", configFile, got)
 		}
 	}
 }

@@ -27,7 +27,7 @@ check the result against digests of PostgreSQL's own recovery.
 The exit status is 0 if the bytes are the same and 1 if they differ.`,
 		Example: `  pgahead demo --keep shop
   pgahead scan -D shop -d postgres orders --limit 5`,
-		Args: cobra.NoArgs,
+		Args: takes(),
 	}
 	keep := cmd.Flags().String("keep", "", "leave the recovered cluster in `DIR`, which must be new or empty")
 	flags := addIOFlags(cmd)
@@ -53,7 +53,7 @@ The exit status is 0 if the bytes are the same and 1 if they differ.`,
 
 func (a *app) reportDemo(r demo.Result, kept string) error {
 	walBytes := int64(r.Recovery.EndLSN - r.Recovery.StartLSN)
-	err := a.result(map[string]any{
+	return a.verdict(map[string]any{
 		"start_lsn": r.Recovery.StartLSN, "end_lsn": r.Recovery.EndLSN, "records": r.Recovery.Records, "wal_bytes": walBytes,
 		"pages_written": r.Recovery.PagesWritten, "seconds": r.Elapsed.Seconds(),
 		"digests": r.Digests, "differences_before": len(r.Before), "differences": append([]diff.Difference{}, r.After...),
@@ -75,9 +75,5 @@ func (a *app) reportDemo(r demo.Result, kept string) error {
 		} else {
 			fmt.Fprintln(w, "Next: 'pgahead recover -D DIR' for a cluster of yours, or 'pgahead bench recovery' to compare speeds.")
 		}
-	})
-	if err == nil && len(r.After) > 0 {
-		return errFound
-	}
-	return err
+	}, len(r.After))
 }

@@ -27,7 +27,7 @@ must be valid. A directory that no server has opened since its recovery is
 compared as it will be afterwards. Nothing is written.
 
 The exit status is 0 if they are the same and 1 if they differ.`,
-		Args: cobra.ExactArgs(2),
+		Args: takes("DIR1", "DIR2"),
 	}
 	flags := addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, dirs []string) error {

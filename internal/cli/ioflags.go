@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/machine"
@@ -23,21 +24,23 @@ type ioFlags struct {
 
 func addIOFlags(cmd *cobra.Command) *ioFlags {
 	f := &ioFlags{memory: machine.DefaultMemory(), jobs: runtime.GOMAXPROCS(0)}
-	c, flags := &f.config, cmd.Flags()
-	flags.SortFlags = false
+	c, flags := &f.config, new(pflag.FlagSet)
 	flags.Var(choiceValue(&c.Method, []string{"auto", "sync", "worker", "io_uring"}, aio.Auto, aio.Sync, aio.Worker, aio.IOUring),
 		"io-method", "the I/O `method`: auto, sync, worker or io_uring")
 	flags.Var(combineValue(&c.CombineLimit), "io-combine-limit", "largest single read or write, 8kB to 1MB; a bare number counts blocks")
 	flags.Var(combineValue(&c.MaxCombineLimit), "io-max-combine-limit", "silent cap on --io-combine-limit (default 1MB)")
 	flags.Var(concurrencyValue(&c.Concurrency), "io-concurrency", "I/Os in flight for one stream, 0 to 1000; 0 is synchronous")
-	flags.Var(autoValue(&c.Workers, 1024), "io-workers", "workers of the worker method")
-	flags.Var(autoValue(&c.QueueSize, 1<<16), "io-worker-queue-size", "I/Os that may wait for a worker")
+	flags.Var(autoValue(&c.Workers, aio.MaxWorkers), "io-workers", "most workers of the worker method")
+	flags.Var(autoValue(&c.QueueSize, aio.MaxQueueSize), "io-worker-queue-size", "I/Os that may wait for a worker")
 	flags.Var(choiceValue(&c.Direct, []string{"auto", "on", "off"}, aio.DirectAuto, aio.DirectOn, aio.DirectOff),
 		"direct", "`when` to bypass the page cache: on, off, or auto for what is not cached")
 	flags.Var(countValue(&c.MaxIOPS, 0, math.MaxInt), "max-iops", "most I/Os a second (default no limit)")
 	flags.Var(bandwidthValue(&c.MaxBandwidth), "max-bandwidth", "most data a second, such as 125MB (default no limit)")
-	flags.Var(sizeValue(&f.memory, 1<<20), "memory", "most memory to use, taken only as needed (default a quarter of what there is)")
+	flags.Var(sizeValue(&f.memory, 1<<20), "memory", "most memory to use, taken only as needed (default a quarter of the machine's)")
 	flags.Var(countValue(&f.jobs, 1, 1024), "jobs", "CPUs to use (default all)")
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{ioAnnotation: nil} })
+	cmd.Flags().SortFlags = false
+	cmd.Flags().AddFlagSet(flags)
 	return f
 }
 
@@ -63,9 +66,10 @@ type ioSummary struct {
 	BytesWritten int64  `json:"bytes_written"`
 }
 
-func summarizeIO(engine *aio.Engine) ioSummary {
-	s := engine.Stats()
-	return ioSummary{engine.Method().String(), s.Reads, s.Writes, s.BytesRead, s.BytesWritten}
+func summarizeIO(engine *aio.Engine) ioSummary { return newIOSummary(engine.Method(), engine.Stats()) }
+
+func newIOSummary(method aio.Method, s aio.Stats) ioSummary {
+	return ioSummary{method.String(), s.Reads, s.Writes, s.BytesRead, s.BytesWritten}
 }
 
 // combineValue takes a size and, like the server, rounds it to whole blocks.
@@ -74,7 +78,7 @@ func combineValue(to *int) *value {
 		n, err := units.ParseSize(text, page.Size)
 		if err != nil {
 			return err
-		} else if n < page.Size || n > 1<<20 {
+		} else if n < page.Size || n > aio.LargestCombineLimit {
 			return errors.New("it must be from 8kB to 1MB, or from 1 to 128 blocks")
 		}
 		*to = int(n+page.Size/2) / page.Size * page.Size
@@ -84,7 +88,7 @@ func combineValue(to *int) *value {
 
 func concurrencyValue(to *int) *value {
 	return &value{kind: "count", parse: func(text string) error {
-		err := countValue(to, 0, 1000).parse(text)
+		err := countValue(to, 0, aio.MaxConcurrency).parse(text)
 		if *to == 0 {
 			*to = aio.Synchronous
 		}

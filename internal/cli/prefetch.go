@@ -27,7 +27,8 @@ and combined reads. Nothing is written.
 It may be started before the server, outlives restarts, and exits when the server
 ends recovery. --memory bounds how much is cached ahead of replay. Set the server's
 recovery_prefetch to off.`,
-		Args: cobra.NoArgs,
+		Example: "  pgahead prefetch -D /var/lib/postgresql/18/main --memory 2GB",
+		Args:    takes(),
 	}
 	var opt prefetch.Options
 	where := addDirFlags(cmd)
@@ -59,20 +60,24 @@ recovery_prefetch to off.`,
 		if err != nil {
 			return refused(err)
 		}
-		return a.result(struct {
-			Promoted bool      `json:"promoted"`
-			EndLSN   wal.LSN   `json:"end_lsn"`
-			WALBytes int64     `json:"wal_bytes"`
-			Loaded   int64     `json:"pages_loaded"`
-			Skipped  int64     `json:"pages_skipped"`
-			Errors   int64     `json:"errors"`
-			IO       ioSummary `json:"io"`
-		}{s.Promoted, s.ReadLSN, s.WALBytes, s.Pages, s.Skipped, s.Errors, summarizeIO(opt.Engine)}, func(w io.Writer) {
-			fmt.Fprintf(w, "Read %s of WAL ahead and loaded %s; the WAL supplied %d more.\n", units.Size(s.WALBytes), units.Count(s.Pages, "page"), s.Skipped)
-			if s.Promoted {
-				fmt.Fprintln(w, "The server is not in recovery, so there is nothing more to do.")
-			}
-		})
+		return a.reportPrefetch(s, opt.Engine)
 	}
 	return cmd
+}
+
+func (a *app) reportPrefetch(s prefetch.Status, engine *aio.Engine) error {
+	return a.result(struct {
+		Promoted bool      `json:"promoted"`
+		EndLSN   wal.LSN   `json:"end_lsn"`
+		WALBytes int64     `json:"wal_bytes"`
+		Loaded   int64     `json:"pages_loaded"`
+		Skipped  int64     `json:"pages_skipped"`
+		Errors   int64     `json:"errors"`
+		IO       ioSummary `json:"io"`
+	}{s.Promoted, s.ReadLSN, s.WALBytes, s.Pages, s.Skipped, s.Errors, summarizeIO(engine)}, func(w io.Writer) {
+		fmt.Fprintf(w, "Read %s of WAL ahead and loaded %s; the WAL supplied %s more.\n", units.Size(s.WALBytes), units.Count(s.Pages, "page"), units.Number(s.Skipped))
+		if s.Promoted {
+			fmt.Fprintln(w, "The server is not in recovery, so there is nothing more to do.")
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -18,7 +19,7 @@ func init() { register(recoverCommand) }
 func recoverCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "recover -D DIR",
-		Short: "Replay the WAL of a crashed cluster, a restored backup or a stopped standby",
+		Short: "Replay the WAL of a crashed cluster, a backup or a standby",
 		Long: `Replay the WAL of a stopped data directory, to the same bytes as PostgreSQL.
 
 After a crash, all of the WAL is replayed and the server then has nothing to redo.
@@ -31,9 +32,10 @@ postgresql.auto.conf so that they hold for the server too.
 
 Wherever a run stops, PostgreSQL can still recover the directory.`,
 		Example: `  pgahead recover -D /var/lib/postgresql/18/main
+  touch restored/recovery.signal
   pgahead recover -D restored --archive /backups/wal --target-time '2026-03-01 12:00+00' --dry-run
   pgahead recover -D restored --archive /backups/wal --target-name before_upgrade --promote`,
-		Args: cobra.NoArgs,
+		Args: takes(),
 	}
 	var opt recovery.Options
 	where := addDirFlags(cmd)
@@ -66,7 +68,7 @@ Wherever a run stops, PostgreSQL can still recover the directory.`,
 		} else if err != nil {
 			return err
 		}
-		return a.reportRecovery(dir, result, time.Since(started))
+		return a.reportRecovery(dir, configFile, result, time.Since(started))
 	}
 	return cmd
 }
@@ -95,7 +97,7 @@ func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
 	immediate := flags.Bool("target-immediate", false, "stop as soon as the data is consistent")
 	inclusive := flags.Bool("target-inclusive", true, "stop after the target; with =false, before it")
 	flags.StringVar(&opt.Timeline, "target-timeline", "", "follow this `TLI`: latest, current or a number")
-	flags.Func("tablespace-mapping", "put the tablespace at OLD in NEW, given as `OLD=NEW`; may be repeated", func(text string) error {
+	flags.Func("tablespace-mapping", "use another path for a tablespace, as `OLD=NEW`; may be repeated", func(text string) error {
 		from, to, err := backup.ParseMapping(text)
 		if opt.TablespaceMapping == nil {
 			opt.TablespaceMapping = map[string]string{}
@@ -103,17 +105,15 @@ func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
 		opt.TablespaceMapping[from] = to
 		return err
 	})
-	flags.Func("accept-end", "take the break in the WAL at this `LSN` for its end, and give up what follows", func(text string) error {
-		return opt.AcceptEnd.UnmarshalText([]byte(text))
-	})
-	cmd.MarkFlagsMutuallyExclusive("archive", "restore-command")
-	cmd.MarkFlagsMutuallyExclusive("target-time", "target-xid", "target-lsn", "target-name", "target-immediate")
-	cmd.PreRun = func(*cobra.Command, []string) {
+	flags.Var(lsnValue(&opt.AcceptEnd), "accept-end", "take the break in the WAL at this `LSN` for its end, and give up what follows")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *immediate {
 			opt.Target = recovery.Target{Kind: recovery.TargetImmediate, Value: "immediate"}
 		}
 		if flags.Changed("target-inclusive") {
 			opt.Target.Inclusive = inclusive
 		}
+		return cmp.Or(atMostOne(cmd, "archive", "restore-command"),
+			atMostOne(cmd, "target-time", "target-xid", "target-lsn", "target-name", "target-immediate"))
 	}
 }

@@ -3,12 +3,15 @@ package cli
 import (
 	"fmt"
 	"io"
+	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/quote"
 	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/recovery"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -44,14 +47,18 @@ type branchSummary struct {
 	Start    wal.LSN      `json:"start_lsn"`
 }
 
-func (a *app) reportRecovery(dir *datadir.Dir, r recovery.Result, took time.Duration) error {
+func (a *app) reportRecovery(dir *datadir.Dir, configFile string, r recovery.Result, took time.Duration) error {
 	s := recoverySummary{
-		r.Ending, r.StartLSN, r.EndLSN, r.Timeline, r.Records, int64(r.EndLSN - r.StartLSN), r.PagesWritten,
-		r.FirstCommit.UTC(), r.LastCommit.UTC(), r.Target, r.TargetReached, r.ServerBytes, took.Seconds(),
-		ioSummary{r.Method.String(), r.IO.Reads, r.IO.Writes, r.IO.BytesRead, r.IO.BytesWritten}, nil,
+		Ending: r.Ending, StartLSN: r.StartLSN, EndLSN: r.EndLSN, Timeline: r.Timeline,
+		Records: r.Records, WALBytes: int64(r.EndLSN - r.StartLSN), PagesWritten: r.PagesWritten,
+		FirstCommit: r.FirstCommit.UTC(), LastCommit: r.LastCommit.UTC(), Target: r.Target, TargetReached: r.TargetReached,
+		ServerBytes: r.ServerBytes, Seconds: took.Seconds(), IO: newIOSummary(r.Method, r.IO),
 	}
 	if r.Plan == nil {
-		return a.result(s, func(w io.Writer) { s.print(w, dir) })
+		return a.result(s, func(w io.Writer) {
+			s.print(w, dir)
+			fmt.Fprintln(w, startAdvice(configFile))
+		})
 	}
 	s.Plan = &planSummary{Paths: append([]string{}, r.Plan.Paths...), Pages: r.Plan.Pages, SpaceBytes: r.Plan.SpaceBytes, Obstacles: []string{}}
 	for _, b := range r.Plan.Timelines {
@@ -60,10 +67,16 @@ func (a *app) reportRecovery(dir *datadir.Dir, r recovery.Result, took time.Dura
 	for _, err := range r.Plan.Obstacles {
 		s.Plan.Obstacles = append(s.Plan.Obstacles, err.Error())
 	}
-	if err := a.result(s, s.printPlan); err != nil || len(s.Plan.Obstacles) == 0 {
-		return err
+	return a.verdict(s, s.printPlan, len(s.Plan.Obstacles))
+}
+
+// startAdvice gives pg_ctl the directory of the configuration, which on Debian
+// is not the data directory.
+func startAdvice(configFile string) string {
+	if filepath.Base(configFile) != conf.MainFile {
+		return "Next: start the server."
 	}
-	return errFound
+	return "Next: start the server, as with pg_ctl -D " + quote.Printable(quote.Shell(filepath.Dir(configFile))) + " start"
 }
 
 func commitTime(t time.Time) string {
@@ -74,9 +87,8 @@ func commitTime(t time.Time) string {
 }
 
 func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
-	start := "Next: start the server, as with pg_ctl -D " + quote.Printable(dir.Path) + " start"
 	if s.Ending == recovery.NothingToDo {
-		fmt.Fprintf(w, "Nothing to do: there is no WAL to replay.\n%s\n", start)
+		fmt.Fprintln(w, "Nothing to do: there is no WAL to replay.")
 		return
 	}
 	verb := "Replayed"
@@ -109,7 +121,6 @@ func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
 		}
 		fmt.Fprintf(w, "The server replays the last %s and %s.\n", units.Size(s.ServerBytes), then)
 	}
-	fmt.Fprintln(w, start)
 }
 
 func (s *recoverySummary) printPlan(w io.Writer) {
@@ -141,7 +152,7 @@ func (s *recoverySummary) printPlan(w io.Writer) {
 		paths = []string{"none"}
 	}
 	line("Paths outside", "%s", strings.Join(paths, ", "))
-	line("Pages to write", "%d (%s)", s.Plan.Pages, units.Size(s.Plan.Pages*8192))
+	line("Pages to write", "%s (%s)", units.Number(s.Plan.Pages), units.Size(s.Plan.Pages*page.Size))
 	line("Space needed", "%s", units.Size(s.Plan.SpaceBytes))
 	line("Left for the server", "%s of WAL", units.Size(s.ServerBytes))
 	if len(s.Plan.Obstacles) == 0 {

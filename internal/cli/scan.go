@@ -40,7 +40,6 @@ status is 1 if anything was left out.`,
 		Example: `  pgahead scan -D data --list
   pgahead scan -D data -d shop orders --format csv --header > orders.csv
   pgahead scan -D data -d shop orders --index orders_pkey --from 1000 --to 2000`,
-		Args: cobra.MaximumNArgs(1),
 	}
 	where, f := addDirFlags(cmd), addScanFlags(cmd)
 	resources := addIOFlags(cmd)
@@ -106,11 +105,13 @@ func (f *scanFlags) complete(cmd *cobra.Command, args []string) error {
 				return fmt.Errorf("--list does not take --%s", name)
 			}
 		}
-		return cobra.NoArgs(cmd, args)
+		return takes()(cmd, args)
 	}
 	switch {
 	case len(args) == 0:
 		return errors.New("name a TABLE, or use --list to see them")
+	case len(args) > 1:
+		return takes("TABLE")(cmd, args)
 	case r.Database == "":
 		return errors.New("name the table's database with -d; --list shows them")
 	case f.limit < 0:

@@ -28,7 +28,7 @@ what that server's version and build accept is offered. Nothing is changed.
 The volume is fully loaded meanwhile, which a running server will feel.`,
 		Example: `  pgahead tune -D /var/lib/postgresql/18/main
   pgahead tune -D "$PGDATA" --conf > io.conf`,
-		Args: cobra.NoArgs,
+		Args: takes(),
 	}
 	o := tune.Options{Duration: tune.DefaultDuration, Progress: a.step}
 	var asConf bool

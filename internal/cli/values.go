@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/wal"
 )
 
 // value is a flag whose text a function takes in. Use it with Flags().Var.
@@ -111,4 +112,9 @@ func namesValue[T ~string](to *[]T, all ...T) *value {
 // countsValue takes a list of whole numbers in a range.
 func countsValue(to *[]int, least, most int) *value {
 	return listValue(to, func(one *int) *value { return countValue(one, least, most) })
+}
+
+// lsnValue takes a position in the WAL.
+func lsnValue(to *wal.LSN) *value {
+	return &value{kind: "LSN", parse: func(text string) error { return to.UnmarshalText([]byte(text)) }}
 }

@@ -28,7 +28,8 @@ A torn page that recovery will overwrite is listed as pending and is not damage.
 Under a running server, only a page that stays bad is reported.
 
 The exit status is 0 if there is no damage and 1 if there is.`,
-		Args: cobra.NoArgs,
+		Example: "  pgahead verify -D /var/lib/postgresql/18/main --max-bandwidth 100MB",
+		Args:    takes(),
 	}
 	where, flags := addDirFlags(cmd), addIOFlags(cmd)
 	archiveDir := cmd.Flags().String("archive", "", "a `DIR` of archived WAL, to tell torn pages from damage in a backup that has none")

@@ -17,9 +17,11 @@ func walDumpCommand(a *app) *cobra.Command {
 		Long: `List WAL records, one a line, with the pages that they change, the time of each
 commit and the name of each restore point. With --json each line is an object.
 
+` + walPathHelp + `
+
 The exit status is 1 if the WAL breaks off before its end.`,
 		Example: "  pgahead wal dump /srv/archive --rmgr Transaction --start 0/4E000000",
-		Args:    cobra.ExactArgs(1),
+		Args:    takes("PATH"),
 	}
 	var options waltool.DumpOptions
 	addFilterFlags(cmd, &options.Filter)

@@ -22,8 +22,11 @@ func walStatsCommand(a *app) *cobra.Command {
 		Long: `Break WAL down by record type and by relation, and show the share that replay in
 page order would skip because a later record replaces the whole page.
 
+` + walPathHelp + `
+
 The exit status is 1 if the WAL breaks off before its end.`,
-		Args: cobra.ExactArgs(1),
+		Example: "  pgahead wal stats /var/lib/postgresql/18/main --top 5",
+		Args:    takes("PATH"),
 	}
 	var filter waltool.Filter
 	top := 20

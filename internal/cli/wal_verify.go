@@ -20,32 +20,31 @@ func walVerifyCommand(a *app) *cobra.Command {
 		Long: `Check every record's CRC and the chain of records across segments and timelines,
 and name each gap and damaged file. Without --timeline, every timeline is checked.
 
+` + walPathHelp + `
+
 The exit status is 0 if all is sound and 1 if there are problems.`,
-		Args: cobra.ExactArgs(1),
+		Example: "  pgahead wal verify /srv/archive",
+		Args:    takes("PATH"),
 	}
 	flags := addWALFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return flags.run(cmd.Context(), a, args[0], "checking", func(log *waltool.Log, finish func()) error {
 			verdict, err := log.Verify(cmd.Context())
-			if finish(); err == nil {
-				err = a.result(verdict, func(w io.Writer) { printWALVerdict(w, verdict) })
+			if finish(); err != nil {
+				return err
 			}
-			if err == nil && len(verdict.Problems) > 0 {
-				return errFound
-			}
-			return err
+			return a.verdict(verdict, func(w io.Writer) { printWALVerdict(w, verdict) }, len(verdict.Problems))
 		})
 	}
 	return cmd
 }
 
 func printWALVerdict(w io.Writer, v waltool.Verdict) {
-	const layout = "2006-01-02 15:04:05.000000-07"
 	for _, s := range v.Stretches {
 		timelines := strings.ReplaceAll(strings.Trim(fmt.Sprint(s.Timelines), "[]"), " ", " then ")
 		fmt.Fprintf(w, "%s to %s on timeline %s: %s", s.Start, s.End, timelines, units.Count(s.Records, "record"))
 		if !s.FirstCommit.IsZero() {
-			fmt.Fprintf(w, ", commits from %s to %s", s.FirstCommit.Format(layout), s.LastCommit.Format(layout))
+			fmt.Fprintf(w, ", commits from %s to %s", commitTime(s.FirstCommit), commitTime(s.LastCommit))
 		}
 		fmt.Fprintln(w)
 	}

@@ -36,7 +36,7 @@ type Server struct {
 func Listen(address string) (*Server, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("cannot serve metrics: %w", err)
+		return nil, fmt.Errorf("cannot serve metrics: %w; give a free address and port, such as 127.0.0.1:9187", err)
 	}
 	s := &Server{listener: listener}
 	s.state.Store(&State{})

@@ -1,15 +1,11 @@
 package restore
 
 import (
-	"bytes"
 	"fmt"
 	"os"
-	"syscall"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pgtest"
-	"github.com/pgahead/pgahead/wal"
 )
 
 func caughtUp(standby, primary *cluster) {
@@ -96,53 +92,5 @@ func TestApplyDelay(t *testing.T) {
 	standby.Start()
 	if got := standby.Value(listMarks); got != "" {
 		t.Errorf("the delayed standby has the marks %q", got)
-	}
-}
-
-func TestFollow(t *testing.T) {
-	t.Parallel()
-	for _, flag := range []string{"--archive", "--restore-command"} {
-		t.Run(flag, func(t *testing.T) {
-			primary, archive := archiving(t, pgtest.Newest(t))
-			base, standby := primary.Backup(), primary.Backup("--write-recovery-conf")
-			standby.Start()
-			ours, source := restored(t, base), archive
-			if flag == "--restore-command" {
-				source = from(archive)[len("restore_command="):]
-			}
-			cmd, output := pgtest.Command(t, "recover", "-D", ours.Dir, "--follow", flag, source), new(bytes.Buffer)
-			cmd.Stdout, cmd.Stderr = output, output
-			must(t, cmd.Start())
-			t.Cleanup(func() {
-				cmd.Process.Kill()
-				cmd.Wait()
-				t.Log(output)
-			})
-			keepsUp := func(c *cluster) {
-				churn(c)
-				c.SwitchWAL()
-				var want wal.LSN
-				must(t, want.UnmarshalText([]byte(c.Value("select checkpoint_lsn from pg_control_checkpoint()"))))
-				eventually(t, "a restartpoint at "+want.String(), func() bool {
-					file, err := control.Read(ours.Dir)
-					return err == nil && file.Checkpoint == want
-				})
-			}
-			keepsUp(primary)
-			keepsUp(primary)
-			mark(primary, "only streamed")
-			caughtUp(standby, primary)
-			primary.Crash()
-			standby.Exec("select pg_promote()")
-			keepsUp(standby)
-			standby.Crash()
-
-			must(t, cmd.Process.Signal(syscall.SIGTERM))
-			must(t, cmd.Wait())
-			if kept := len(segments(t, ours.Path("pg_wal"), 1)); kept > len(segments(t, base.Path("pg_wal"), 1))+1 {
-				t.Errorf("%d segments have piled up in pg_wal", kept)
-			}
-			opensAs(t, ours, reference(t, base, from(archive)))
-		})
 	}
 }
