@@ -37,7 +37,7 @@ type Buffer struct {
 	file  *File
 	block Block
 	pins  int
-	read  *Read // while reading
+	read  *combinedRead // while reading
 	chain *Buffer
 	usage
 }
@@ -48,8 +48,8 @@ func (b *Buffer) setState(s state) { b.state.Store(uint32(s)) }
 // Block returns the page's number.
 func (b *Buffer) Block() Block { return b.block }
 
-// Bytes returns the page. It is shared and must not be changed. After [File.Pin],
-// call it only once Wait has succeeded.
+// Bytes returns the page, which is valid until Release. It is shared and must
+// not be changed. After [File.Pin], call Bytes only once Wait has succeeded.
 func (b *Buffer) Bytes() []byte { return b.bytes }
 
 // Retain adds a pin, which needs a Release of its own, and returns b.
@@ -63,7 +63,7 @@ func (b *Buffer) Retain() *Buffer {
 	return b
 }
 
-// Release drops one pin.
+// Release drops one pin. It panics if there is none.
 func (b *Buffer) Release() {
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
@@ -94,7 +94,7 @@ func (b *Buffer) Wait(ctx context.Context) error {
 			b.verify()
 		case reading:
 			if r := b.currentRead(); r != nil {
-				r.Wait()
+				r.wait()
 			}
 		case empty:
 			if err := ctx.Err(); err != nil {
@@ -107,14 +107,14 @@ func (b *Buffer) Wait(ctx context.Context) error {
 	}
 }
 
-func (b *Buffer) currentRead() *Read {
+func (b *Buffer) currentRead() *combinedRead {
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
 	return b.read
 }
 
 func (b *Buffer) readAlone(ctx context.Context) error {
-	r := b.pool.reads.Get().(*Read)
+	r := b.pool.reads.Get().(*combinedRead)
 	defer b.pool.reads.Put(r)
 	_, pages, err := r.prepare(b.file, []Block{b.block})
 	if pages > 0 {

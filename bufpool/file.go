@@ -83,8 +83,9 @@ func (p *Pool) Open(path string, options FileOptions) (*File, error) {
 func (f *File) Pool() *Pool { return f.pool }
 
 // Get returns a block's page, pinned and verified, and reads it if need be.
+// Its error is a *PageError or the context's, and then nothing is pinned.
 func (f *File) Get(ctx context.Context, block Block) (*Buffer, error) {
-	b, _, err := f.Pin(block, false)
+	b, _, err := f.Pin(block)
 	if err != nil {
 		return nil, err
 	}
@@ -96,9 +97,12 @@ func (f *File) Get(ctx context.Context, block Block) (*Buffer, error) {
 }
 
 // Pin pins a block's buffer and does no I/O; hit reports whether the page is
-// there or is being read. Set ahead if the page is not needed yet: Pin then
-// fails with a bare ErrExhausted while a quarter of the pool is still unpinned.
-func (f *File) Pin(block Block, ahead bool) (b *Buffer, hit bool, err error) {
+// there or is being read. Pin and then [Buffer.Wait] do what Get does. Its error
+// is a *PageError.
+func (f *File) Pin(block Block) (b *Buffer, hit bool, err error) { return f.pin(block, false) }
+
+// pin with ahead set is lookahead.Reader.PinAhead.
+func (f *File) pin(block Block, ahead bool) (b *Buffer, hit bool, err error) {
 	p := f.pool
 	if !f.addressable(block) {
 		return nil, false, f.pageError(block, ErrBeyondEnd)

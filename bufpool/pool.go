@@ -10,7 +10,7 @@
 //   - Pages that are used again are protected from a scan of any size.
 //
 // Pools, files and buffers are safe for concurrent use. [File.Get] reads one
-// page at a time; package readstream reads ahead, by [File.Pin] and [Read].
+// page at a time; package readstream reads ahead.
 package bufpool
 
 import (
@@ -52,8 +52,8 @@ type Pool struct {
 	pageSize int
 	slack    int // buffers kept free, so that a read finds adjacent memory
 	buffers  []Buffer
-	reads    sync.Pool // of *Read, for single pages
-	readers  atomic.Int64
+	reads    sync.Pool    // of *combinedRead, for single pages
+	readers  atomic.Int64 // that look ahead
 
 	mu      sync.Mutex
 	buckets []*Buffer // a chained hash table of the buffers that belong to a block
@@ -64,7 +64,7 @@ type Pool struct {
 	stats   Stats
 }
 
-// New makes a pool that reads through e.
+// New makes a pool that reads through e. Closing the pool leaves e open.
 func New(e *aio.Engine, c Config) (*Pool, error) {
 	size, pageSize := cmp.Or(c.Size, 64<<20), cmp.Or(c.PageSize, 8<<10)
 	if pageSize < 512 || pageSize > e.CombineLimit() {
@@ -79,7 +79,7 @@ func New(e *aio.Engine, c Config) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{engine: e, arena: arena, pageSize: pageSize, buffers: make([]Buffer, n), buckets: make([]*Buffer, 1<<bits.Len(uint(n)))}
-	p.reads.New = func() any { return new(Read) }
+	p.reads.New = func() any { return new(combinedRead) }
 	for i := range p.buffers {
 		p.buffers[i].pool = p
 	}
@@ -96,14 +96,6 @@ func (p *Pool) PageSize() int { return p.pageSize }
 
 // Pages returns the number of buffers.
 func (p *Pool) Pages() int { return len(p.buffers) }
-
-// AddReaders changes the number of readers that look ahead in the pool, among
-// which Share divides it.
-func (p *Pool) AddReaders(delta int) { p.readers.Add(int64(delta)) }
-
-// Share returns how many buffers one reader should pin ahead just now, so that
-// the first to start does not leave the others to read a page at a time.
-func (p *Pool) Share() int { return len(p.buffers) * 3 / 4 / int(max(p.readers.Load(), 1)) }
 
 // Stats returns the counters since New.
 func (p *Pool) Stats() Stats {

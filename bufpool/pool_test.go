@@ -95,12 +95,12 @@ func TestBlockInFlightIsReadAndVerifiedOnce(t *testing.T) {
 			return next(c)
 		}}
 		f := open(t, c, 16, 8, FileOptions{Verify: func(Block, []byte) error { verified.Add(1); return nil }})
-		var read Read // whose owner never comes back to it
-		read.Prepare(f, []Block{2, 3, 4})
-		f.pool.Submit(t.Context(), &read)
+		read := newReader(f) // which never comes back to its read
+		read.Prepare([]Block{2, 3, 4})
+		read.Submit(t.Context())
 		var wg sync.WaitGroup
 		for range 8 {
-			b, hit, _ := f.Pin(3, false)
+			b, hit, _ := f.Pin(3)
 			if !hit || b.Ready() {
 				t.Errorf("a page in flight: hit %v, ready %v", hit, b.Ready())
 			}
@@ -130,10 +130,10 @@ func TestReadSplits(t *testing.T) {
 	} {
 		f := open(t, aio.Config{CombineLimit: 16 * pageSize}, 64, 80, FileOptions{SegmentBlocks: 40})
 		touch(t, f, c.cached...)
-		var read Read
-		covered, pages := read.Prepare(f, c.blocks)
+		read := newReader(f)
+		_, covered, pages := read.Prepare(c.blocks)
 		if pages > 0 {
-			f.pool.Submit(t.Context(), &read)
+			read.Submit(t.Context())
 			touch(t, f, c.blocks[:covered]...)
 		}
 		if covered != c.covered || pages != c.pages || f.pool.Stats().PagesRead != int64(len(c.cached)+pages) {
@@ -145,19 +145,19 @@ func TestReadSplits(t *testing.T) {
 func TestBackwardReadsGetAdjacentMemory(t *testing.T) {
 	const run = 16
 	f := open(t, aio.Config{CombineLimit: run * pageSize}, 1000, 5000, FileOptions{})
-	var read Read
+	read := newReader(f)
 	pieces, reads := 0, 0
 	for top := Block(4999); top > run; top -= run {
 		var pinned []*Buffer
 		var blocks []Block
 		for block := top; block > top-run; block-- {
-			b, _, _ := f.Pin(block, true)
+			b, _, _ := read.PinAhead(block)
 			pinned, blocks = append(pinned, b), append(blocks, block)
 		}
 		slices.Reverse(blocks)
-		read.Prepare(f, blocks)
-		f.pool.Submit(t.Context(), &read)
-		read.Wait()
+		started, _, _ := read.Prepare(blocks)
+		read.Submit(t.Context())
+		read.Retire(started)
 		reads++
 		for i, b := range pinned {
 			if i == run-1 || pinned[i+1].page != b.page-1 {
@@ -187,9 +187,9 @@ func TestFailuresNameThePageAndAreNotCached(t *testing.T) {
 		}
 		return nil
 	}})
-	var read Read
-	read.Prepare(f, []Block{4, 5, 6})
-	f.pool.Submit(t.Context(), &read)
+	read := newReader(f)
+	read.Prepare([]Block{4, 5, 6})
+	read.Submit(t.Context())
 	touch(t, f, 4, 6) // the neighbours of a bad page are good
 	for block, want := range map[Block]struct {
 		suffix string
@@ -208,9 +208,9 @@ func TestIssuersCancellationDoesNotFailOthers(t *testing.T) {
 	f := open(t, aio.Config{}, 16, 4, FileOptions{})
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	var read Read
-	read.Prepare(f, []Block{1})
-	f.pool.Submit(ctx, &read)
+	read := newReader(f)
+	read.Prepare([]Block{1})
+	read.Submit(ctx)
 	touch(t, f, 1)
 	if _, err := f.Get(ctx, 2); err != context.Canceled {
 		t.Errorf("got %v", err)
@@ -220,7 +220,7 @@ func TestIssuersCancellationDoesNotFailOthers(t *testing.T) {
 func TestPins(t *testing.T) {
 	f := open(t, aio.Config{}, 4, 8, FileOptions{})
 	pinned := []*Buffer{must(f.Get(t.Context(), 0)), must(f.Get(t.Context(), 1)), must(f.Get(t.Context(), 2))}
-	if _, _, err := f.Pin(3, true); err != ErrExhausted {
+	if _, _, err := newReader(f).PinAhead(3); err != ErrExhausted {
 		t.Errorf("look-ahead took the last buffer: %v", err)
 	}
 	pinned = append(pinned, must(f.Get(t.Context(), 3)), pinned[0].Retain())

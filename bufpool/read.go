@@ -10,14 +10,11 @@ import (
 	"github.com/pgahead/pgahead/aio"
 )
 
-// A Read is one combined, asynchronous read into a pool. The caller owns it and
-// can use it again after Wait, or after Poll has returned true. The zero value
-// is ready for use.
-//
-// A Read pins its buffers until it is finished, whether by its owner or by
-// somebody who waits for one of the pages.
-type Read struct {
-	mu       sync.Mutex // held from Prepare through Submit, and while finishing
+// A combinedRead is one asynchronous read of adjacent pages into a pool. It pins
+// their buffers until it is finished, whether by its owner or by somebody who
+// waits for one of the pages, and can then be used again.
+type combinedRead struct {
+	mu       sync.Mutex // held from prepare through submit, and while finishing
 	op       aio.Op
 	file     *File
 	segment  *segment
@@ -25,21 +22,9 @@ type Read struct {
 	verdicts []error   // of the leading buffers, if a worker has verified them
 }
 
-// Prepare sets r up to read the first of blocks, which are in ascending order,
-// and as many after it as one I/O can. It returns how many of blocks it has dealt
-// with, at least one, and how many pages it will read, including any between them.
-//
-// The read ends at the combine limit, at the end of a segment, before a page that
-// is there or on its way, and when buffers are scarce. If that leaves nothing,
-// pages is 0, and a failure is left for [Buffer.Wait] to find. Otherwise the
-// caller must pass r to [Pool.Submit] before it waits for anything.
-func (r *Read) Prepare(f *File, blocks []Block) (covered, pages int) {
-	covered, pages, _ = r.prepare(f, blocks)
-	return covered, pages
-}
-
-// prepare returns with r.mu held if pages is not 0.
-func (r *Read) prepare(f *File, blocks []Block) (covered, pages int, err error) {
+// prepare claims buffers as lookahead.Reader.Prepare describes. It returns with
+// r.mu held if pages is not 0.
+func (r *combinedRead) prepare(f *File, blocks []Block) (covered, pages int, err error) {
 	p := f.pool
 	limit := p.engine.CombineLimit() / p.pageSize
 	for _, end := range aio.Runs(blocks, limit, limit, f.options.SegmentBlocks) {
@@ -55,7 +40,7 @@ func (r *Read) prepare(f *File, blocks []Block) (covered, pages int, err error) 
 	}
 	r.mu.Lock()
 	if len(r.buffers) > 0 {
-		panic("bufpool: Prepare of a Read that is in flight")
+		panic("bufpool: a read was prepared while in flight")
 	}
 	r.file, r.segment = f, segment
 	if covered, err = r.claim(blocks); covered == 0 {
@@ -75,7 +60,7 @@ func (r *Read) prepare(f *File, blocks []Block) (covered, pages int, err error) 
 
 // claim takes the buffers of the first blocks and of the gaps between them, and
 // returns how many of blocks it got.
-func (r *Read) claim(blocks []Block) (covered int, err error) {
+func (r *combinedRead) claim(blocks []Block) (covered int, err error) {
 	f, p := r.file, r.file.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -114,9 +99,8 @@ func (r *Read) claim(blocks []Block) (covered int, err error) {
 	return covered, nil
 }
 
-// Submit starts prepared reads together. It returns how many of them the calling
-// goroutine had to do itself, as it does on a synchronous engine.
-func (p *Pool) Submit(ctx context.Context, reads ...*Read) (blocked int) {
+// submit starts prepared reads together, and counts those that blocked.
+func (p *Pool) submit(ctx context.Context, reads []*combinedRead) (blocked int) {
 	var space [32]*aio.Op
 	for len(reads) > 0 {
 		batch, ops := reads[:min(len(reads), len(space))], space[:0]
@@ -135,8 +119,8 @@ func (p *Pool) Submit(ctx context.Context, reads ...*Read) (blocked int) {
 	return blocked
 }
 
-// Wait finishes the read. What became of each page is for [Buffer.Wait] to say.
-func (r *Read) Wait() {
+// wait finishes the read. What became of each page is for Buffer.Wait to say.
+func (r *combinedRead) wait() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.buffers) > 0 {
@@ -145,7 +129,7 @@ func (r *Read) Wait() {
 }
 
 // Poll finishes the read if that needs no waiting, and reports whether it is finished.
-func (r *Read) Poll() bool {
+func (r *combinedRead) Poll() bool {
 	if !r.mu.TryLock() {
 		return false
 	}
@@ -156,7 +140,7 @@ func (r *Read) Poll() bool {
 	return len(r.buffers) == 0
 }
 
-func (r *Read) verifyAll(op *aio.Op) error {
+func (r *combinedRead) verifyAll(op *aio.Op) error {
 	for _, b := range r.buffers[:op.Transferred()/r.file.pool.pageSize] {
 		r.verdicts = append(r.verdicts, r.file.verify(b.block, b.bytes))
 	}
@@ -164,7 +148,7 @@ func (r *Read) verifyAll(op *aio.Op) error {
 }
 
 // publish passes the outcome of the I/O on to the buffers and lets go of them.
-func (r *Read) publish(n int, err error) {
+func (r *combinedRead) publish(n int, err error) {
 	p := r.file.pool
 	r.file.giveBack(r.segment)
 	p.mu.Lock()

@@ -22,7 +22,8 @@ func Range(first, end Block) Source[struct{}] {
 	}
 }
 
-// List is a Source of the given blocks. The value with each is its index.
+// List is a Source of the given blocks. The value with each is its index. The
+// slice is not copied.
 func List(blocks []Block) Source[int] {
 	next := 0
 	return func() (Block, int, bool) {

@@ -24,6 +24,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/bufpool"
+	"github.com/pgahead/pgahead/internal/lookahead"
 )
 
 const (
@@ -68,6 +69,7 @@ type Item[T any] struct {
 // A Stream delivers the pages that its source names.
 type Stream[T any] struct {
 	file   *bufpool.File
+	reader lookahead.Reader[Block, *bufpool.Buffer]
 	source Source[T]
 	policy policy
 	stats  Stats
@@ -82,9 +84,7 @@ type Stream[T any] struct {
 	paused   bool
 	closed   bool
 	current  *bufpool.Buffer // the consumer's
-	inFlight fifo[*bufpool.Read]
-	spare    []*bufpool.Read
-	batch    []*bufpool.Read
+	inFlight fifo[lookahead.Read]
 }
 
 type entry[T any] struct {
@@ -108,13 +108,14 @@ func New[T any](ctx context.Context, file *bufpool.File, source Source[T], optio
 	s.policy = newPolicy(newLimits(pins, e.Concurrency(), combine, gap, e.Config().Concurrency == aio.Synchronous))
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.Expect(options.Expect)
-	pool.AddReaders(1)
+	s.reader = lookahead.Join(file).(lookahead.Reader[Block, *bufpool.Buffer])
 	return s
 }
 
 // Next returns the next block. Its error is io.EOF when the source has ended or
 // paused and all that it named has been delivered, the context's error once that
-// is cancelled, and otherwise a *bufpool.PageError for the item's block alone.
+// is cancelled, os.ErrClosed after Close, and otherwise a *bufpool.PageError for
+// the item's block alone.
 func (s *Stream[T]) Next() (Item[T], error) {
 	s.releaseCurrent()
 	if s.closed {
@@ -197,7 +198,7 @@ func (s *Stream[T]) Reset() {
 // Close releases all that the stream holds. Stats still works afterwards.
 func (s *Stream[T]) Close() {
 	if !s.closed {
-		s.file.Pool().AddReaders(-1)
+		s.reader.Leave()
 	}
 	s.closed = true
 	s.cancel()
@@ -237,8 +238,11 @@ func (s *Stream[T]) ask() bool {
 }
 
 func (s *Stream[T]) pinHeld(ahead bool) (e entry[T], hit bool, err error) {
-	e = s.held
-	e.Buffer, hit, err = s.file.Pin(e.Block, ahead)
+	if e = s.held; ahead {
+		e.Buffer, hit, err = s.reader.PinAhead(e.Block)
+	} else {
+		e.Buffer, hit, err = s.file.Pin(e.Block)
+	}
 	return e, hit, err
 }
 
@@ -251,7 +255,7 @@ func (s *Stream[T]) enqueue(e entry[T], hit bool) {
 // lookAhead fills the window. A block that cannot be pinned stays held, and if
 // that is still so when its turn comes, the consumer gets the error.
 func (s *Stream[T]) lookAhead() supply {
-	for share := s.file.Pool().Share(); s.policy.wantsMore() && s.ask(); {
+	for share := s.reader.Share(); s.policy.wantsMore() && s.ask(); {
 		if len(s.policy.window) >= share {
 			return cramped
 		}
@@ -290,24 +294,17 @@ func (s *Stream[T]) startReads(supply supply) (waited bool) {
 // submit starts run and whatever the policy plans after it, as one batch.
 func (s *Stream[T]) submit(run []Block, supply supply) (waited bool) {
 	start := time.Now()
-	s.batch = s.batch[:0]
 	for ; run != nil; run = s.policy.plan(supply) {
-		if len(s.spare) == 0 {
-			s.spare = append(s.spare, new(bufpool.Read))
-		}
-		read := s.spare[len(s.spare)-1]
-		covered, pages := read.Prepare(s.file, run)
+		read, covered, pages := s.reader.Prepare(run)
 		s.policy.started(run[:covered], pages > 0)
 		if pages > 0 {
-			s.spare = s.spare[:len(s.spare)-1]
-			s.batch = append(s.batch, read)
 			s.inFlight.push(read)
 			s.stats.IOs++
 			s.stats.Reads += int64(pages)
 			s.stats.Bridged += int64(pages - covered)
 		}
 	}
-	blocked := s.file.Pool().Submit(s.ctx, s.batch...)
+	blocked := s.reader.Submit(s.ctx)
 	s.stats.Waits += int64(blocked)
 	s.stats.IOTime += time.Since(start)
 	return blocked > 0
@@ -315,8 +312,6 @@ func (s *Stream[T]) submit(run []Block, supply supply) (waited bool) {
 
 // retire finishes the oldest read and frees its slot.
 func (s *Stream[T]) retire() {
-	read := s.inFlight.pop()
-	read.Wait()
-	s.spare = append(s.spare, read)
+	s.reader.Retire(s.inFlight.pop())
 	s.policy.finished()
 }

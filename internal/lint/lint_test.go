@@ -22,7 +22,7 @@ var layers = []struct {
 }{
 	{"the ring", []string{"internal/uring"}},
 	{"asynchronous I/O", []string{"aio"}},
-	{"the buffer pool", []string{"bufpool"}},
+	{"the buffer pool", []string{"bufpool", "internal/lookahead"}},
 	{"the read stream", []string{"readstream"}},
 	{"formats", []string{"page", "wal", "internal/checksum", "internal/durable", "internal/units", "internal/pg", "internal/redo"}},
 	{"jobs", []string{"recovery", "verify", "internal"}},
@@ -31,7 +31,7 @@ var layers = []struct {
 }
 
 // core depends on nothing outside the repository but golang.org/x/sys.
-var core = []string{"internal/uring", "aio", "bufpool", "readstream"}
+var core = []string{"internal/uring", "aio", "internal/lookahead", "bufpool", "readstream"}
 
 // forTests reports whether a package serves tests alone, and so stands outside
 // the layers.

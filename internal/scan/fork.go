@@ -95,7 +95,7 @@ func (f *fork) get(ctx context.Context, block page.Number, stats *readstream.Sta
 	if bufpool.Block(block) >= f.blocks {
 		return nil, f.pageDamage(block, bufpool.ErrBeyondEnd)
 	}
-	buffer, hit, err := f.file.Pin(bufpool.Block(block), false)
+	buffer, hit, err := f.file.Pin(bufpool.Block(block))
 	if err != nil {
 		return nil, f.pageDamage(block, err)
 	}
