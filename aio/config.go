@@ -2,6 +2,7 @@ package aio
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -74,28 +75,31 @@ func parseName[T ~int](names []string, what string, text []byte, v *T) error {
 	return nil
 }
 
-// Limits and defaults.
+// Alignment is what direct I/O needs of offsets, lengths and addresses.
+const Alignment = 4096
+
+// Synchronous, as Config.Concurrency, completes each operation within Submit,
+// under any method. The Sync method alone still lets the kernel read ahead.
+const Synchronous = -1
+
+// The limits of a Config.
 const (
-	// Alignment is what direct I/O needs of offsets, lengths and addresses.
-	Alignment = 4096
-
-	SmallestCombineLimit = 8 << 10   // also the unit that a limit is rounded down to
-	LargestCombineLimit  = 1 << 20   // also the default of Config.MaxCombineLimit
-	DefaultCombineLimit  = 256 << 10 // for Config.CombineLimit
-
-	// Synchronous, as Config.Concurrency, completes each operation within Submit.
-	Synchronous        = -1
-	DefaultConcurrency = 64   // for Config.Concurrency
-	MaxConcurrency     = 1000 // the largest Config.Concurrency
-
-	MaxWorkers   = 1024    // the largest Config.Workers
-	MaxQueueSize = 1 << 16 // the largest Config.QueueSize
-
-	defaultWorkers   = 32
-	defaultQueueSize = 256
+	SmallestCombineLimit = 8 << 10 // also the unit that a limit is rounded down to
+	LargestCombineLimit  = 1 << 20 // also the default of Config.MaxCombineLimit
+	MaxConcurrency       = 1000
+	MaxWorkers           = 1024
+	MaxQueueSize         = 1 << 16
 )
 
-// Config describes an Engine. The zero value is a good choice.
+const (
+	defaultCombineLimit = 256 << 10
+	defaultConcurrency  = 64
+	defaultWorkers      = 32
+	defaultQueueSize    = 256
+)
+
+// Config describes an Engine. The zero value is a good choice. The defaults may
+// change between releases; [Engine.Config] returns those in force.
 type Config struct {
 	Method Method
 	Direct Direct
@@ -129,8 +133,8 @@ type Config struct {
 	Intercept Interceptor
 }
 
-// Validate reports the first setting that is out of range.
-func (c Config) Validate() error {
+// validate reports the first setting that is out of range.
+func (c Config) validate() error {
 	for _, limit := range []int{c.CombineLimit, c.MaxCombineLimit} {
 		if limit != 0 && (limit < SmallestCombineLimit || limit > LargestCombineLimit) {
 			return fmt.Errorf("a combine limit of %d bytes is out of range: use 8kB to 1MB", limit)
@@ -148,15 +152,15 @@ func (c Config) Validate() error {
 	case c.QueueSize < 0 || c.QueueSize > MaxQueueSize:
 		return fmt.Errorf("a worker queue size of %d is out of range: use 1 to %d", c.QueueSize, MaxQueueSize)
 	case c.MaxIOPS < 0 || c.MaxBandwidth < 0:
-		return fmt.Errorf("a cap on IOPS or bandwidth cannot be negative")
+		return errors.New("a cap on IOPS or bandwidth cannot be negative")
 	}
 	return nil
 }
 
 func (c Config) withDefaults() Config {
-	limit := min(cmp.Or(c.CombineLimit, DefaultCombineLimit), cmp.Or(c.MaxCombineLimit, LargestCombineLimit))
+	limit := min(cmp.Or(c.CombineLimit, defaultCombineLimit), cmp.Or(c.MaxCombineLimit, LargestCombineLimit))
 	c.CombineLimit = limit - limit%SmallestCombineLimit
-	c.Concurrency = cmp.Or(c.Concurrency, DefaultConcurrency)
+	c.Concurrency = cmp.Or(c.Concurrency, defaultConcurrency)
 	c.Workers = cmp.Or(c.Workers, defaultWorkers)
 	c.QueueSize = cmp.Or(c.QueueSize, defaultQueueSize)
 	return c

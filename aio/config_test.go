@@ -9,7 +9,7 @@ import (
 
 func TestLowerCombineLimitHolds(t *testing.T) {
 	for _, c := range []struct{ limit, most, want int }{
-		{0, 0, DefaultCombineLimit},
+		{0, 0, defaultCombineLimit},
 		{0, 16 * block, 16 * block},
 		{128 * block, 0, 128 * block},
 		{128 * block, 32 * block, 32 * block},

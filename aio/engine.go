@@ -23,10 +23,11 @@ type Engine struct {
 	counters counters
 }
 
-// New starts an engine. Naming a method that cannot start is an error; Auto
-// falls back to Worker and keeps the reason for [Engine.Fallback].
+// New starts an engine. A setting that is out of range is an error, and so is
+// naming a method that cannot start; Auto falls back to Worker and keeps the
+// reason for [Engine.Fallback].
 func New(c Config) (*Engine, error) {
-	if err := c.Validate(); err != nil {
+	if err := c.validate(); err != nil {
 		return nil, err
 	}
 	e := &Engine{config: c.withDefaults(), throttle: newThrottle(c.MaxIOPS, c.MaxBandwidth)}
@@ -89,6 +90,7 @@ const batchSize = 32
 // Submit starts ops, as one batch where the method has batches. Every failure,
 // a cancelled ctx included, is reported by [Op.Wait]. Submit blocks while it
 // copies cached data, keeps to a cap, or does I/O that the method has no room for.
+// It panics if one of ops is still in flight.
 func (e *Engine) Submit(ctx context.Context, ops ...*Op) {
 	var space [batchSize]*Op
 	batch := space[:0]

@@ -110,6 +110,10 @@ func (f *File) Direct() bool {
 	return f.openDirect()
 }
 
+// NoReadAhead advises the kernel to load no more of f into the page cache than
+// each read asks for.
+func (f *File) NoReadAhead() { adviseNoReadAhead(f.fd) }
+
 // Close waits for the file's operations in flight and closes it. It does not sync.
 func (f *File) Close() error {
 	if f.inFlight.close() {
@@ -167,7 +171,7 @@ func (f *File) block(ctx context.Context, kind Kind, b []byte, off int64) (n int
 		defer p.free()
 		return e.Do(ctx, &p.Op)
 	}
-	var window [DefaultConcurrency]*piece
+	var window [defaultConcurrency]*piece
 	depth := min(e.Concurrency(), len(window))
 	for head, tail := 0, 0; ; head++ {
 		for ; err == nil && len(b) > 0 && tail-head < depth; tail++ {

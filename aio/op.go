@@ -71,7 +71,8 @@ type progress struct {
 
 // Wait blocks until the operation is complete and returns the bytes moved. A
 // read that meets the end of the file returns fewer than asked, and io.EOF.
-// Calling Wait again returns the same.
+// A failure of the file system is an *fs.PathError; an operation that was
+// cancelled gives the context's error. Calling Wait again returns the same.
 func (op *Op) Wait() (n int, err error) {
 	switch {
 	case op.engine == nil:

@@ -49,7 +49,8 @@ func (q *Queue[T]) Len() int { return q.used }
 // Full reports whether Wait must be called before Next.
 func (q *Queue[T]) Full() bool { return q.used == len(q.entries) }
 
-// Next returns the entry that Submit will start, for the caller to fill in.
+// Next returns the entry that Submit will start, for the caller to fill in. It
+// panics if the queue is full.
 func (q *Queue[T]) Next() *Entry[T] {
 	if q.Full() {
 		panic("aio: Next on a full Queue")
@@ -63,7 +64,8 @@ func (q *Queue[T]) Submit(ctx context.Context) {
 	q.used++
 }
 
-// Wait retires the oldest operation. The entry is the caller's until Next returns it again.
+// Wait retires the oldest operation and returns what [Op.Wait] does. The entry is
+// the caller's until Next returns it again. Wait panics if the queue is empty.
 func (q *Queue[T]) Wait() (entry *Entry[T], n int, err error) {
 	if q.used == 0 {
 		panic("aio: Wait on an empty Queue")
@@ -74,7 +76,8 @@ func (q *Queue[T]) Wait() (entry *Entry[T], n int, err error) {
 	return entry, n, err
 }
 
-// Drain waits for all operations and returns the first error among them.
+// Drain waits for all operations and returns the first error among them. Call
+// it before giving up on a queue whose buffers are to be freed or used again.
 func (q *Queue[T]) Drain() (err error) {
 	for q.used > 0 {
 		if _, _, failure := q.Wait(); err == nil {

@@ -108,6 +108,8 @@ func adviseWillNeed(fd int, offset int64, length int) {
 	_ = unix.Fadvise(fd, offset, int64(length), unix.FADV_WILLNEED)
 }
 
+func adviseNoReadAhead(fd int) { _ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM) }
+
 func adviseHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_HUGEPAGE) }
 
 func allocate(fd int, offset, length int64) error {

@@ -11,7 +11,8 @@
 //	+------------------+------------------------+----------+------------------+
 //
 // A Page is a view, not a copy: convert a buffer with (*page.Page)(buf).
-// No method panics, whatever the bytes are.
+// No method panics, whatever the bytes are. Only Init and the methods named Set
+// change a page, and after them its checksum needs [Page.SetChecksum].
 package page
 
 import "encoding/binary"

@@ -3,7 +3,8 @@
 //
 // It makes two promises. The files end up with the same bytes as after the
 // server's own recovery, except for free space maps. And wherever a run stops,
-// the server can be started on the directory as it is, and recovers it.
+// the server can be started on the directory as it is, and recovers it. The
+// few limits of both are listed in docs/safety.md.
 //
 // The directory decides what is done, as it does for the server. After a crash,
 // Run replays to the end of WAL and appends a shutdown checkpoint. With
@@ -27,7 +28,8 @@ var ErrRefused = errors.New("refused")
 
 // Options describe a run. Only DataDir is needed. The fields from Archive to
 // Timeline override the directory's configuration and need a signal file. They
-// are written to postgresql.auto.conf, so that they hold for the server too.
+// are written to postgresql.auto.conf, so that they hold for the server too; a
+// promotion takes the target and the timeline out again.
 type Options struct {
 	// DataDir is the data directory. The process should run as its owner. As
 	// root, Run refuses a directory whose configuration has commands to run.
@@ -165,6 +167,10 @@ type Plan struct {
 
 // Run recovers a data directory. If the context ends it stops with that error,
 // except under Follow, where that is the normal way to finish.
+//
+// While it runs it keeps servers and other runs out of the directory, and it
+// refuses one that is in use. An error can match [ErrRefused] or wal.ErrForeign,
+// and wrap a *wal.DamageError. After an error or a kill, Run can be called again.
 func Run(ctx context.Context, opt Options) (Result, error) {
 	j := &job{opt: opt}
 	err := j.open(ctx)

@@ -6,7 +6,8 @@ type Branch struct {
 	Start    LSN // where it forked from the branch before; 0 for the first
 }
 
-// History is a timeline and its ancestors, oldest first.
+// History is a timeline and its ancestors, oldest first. To read within one
+// timeline, History{{Timeline: tli}} is enough.
 type History []Branch
 
 // At returns the timeline that holds the byte at lsn. h must not be empty.

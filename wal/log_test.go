@@ -27,19 +27,19 @@ type written struct {
 	data     []byte
 }
 
-// log is synthetic WAL. Tests against real servers' WAL are with the tools that use it.
-type log struct {
+// testLog is synthetic WAL. Tests against real servers' WAL are with the tools that use it.
+type testLog struct {
 	*walfmt.Writer
 	records []written
 	random  *rand.ChaCha8
 }
 
-func newLog(tli uint32, start wal.LSN) *log {
+func newLog(tli uint32, start wal.LSN) *testLog {
 	format := walfmt.Log{Version: 18, SystemID: systemID, SegmentSize: uint32(size), Timeline: tli}
-	return &log{Writer: walfmt.NewWriter(format, start, nil, start-100), random: rand.NewChaCha8([32]byte{byte(tli)})}
+	return &testLog{Writer: walfmt.NewWriter(format, start, nil, start-100), random: rand.NewChaCha8([32]byte{byte(tli)})}
 }
 
-func (l *log) add(lengths ...int) {
+func (l *testLog) add(lengths ...int) {
 	for _, n := range lengths {
 		data := make([]byte, n)
 		_, _ = l.random.Read(data)
@@ -48,20 +48,20 @@ func (l *log) add(lengths ...int) {
 	}
 }
 
-func (l *log) fill(to wal.LSN) {
+func (l *testLog) fill(to wal.LSN) {
 	for l.Position() < to {
 		l.add(1000)
 	}
 }
 
-func (l *log) switchSegment() {
+func (l *testLog) switchSegment() {
 	lsn := l.Append(uint8(wal.XLOG), 0x40, 0, nil)
 	l.Pad(int(size))
 	l.records = append(l.records, written{lsn, l.Position(), nil})
 }
 
 // save writes the log's segments, padded with zeros, after change has seen its bytes.
-func (l *log) save(t testing.TB, dir string, tli wal.Timeline, change func(data []byte)) {
+func (l *testLog) save(t testing.TB, dir string, tli wal.Timeline, change func(data []byte)) {
 	start, data := l.Bytes()
 	data = append(bytes.Clone(data), make([]byte, -len(data)&int(size-1))...)
 	if change != nil {

@@ -31,7 +31,7 @@ func (s streamed) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wa
 	return segment, err
 }
 
-func randomLog(random *rand.Rand) *log {
+func randomLog(random *rand.Rand) *testLog {
 	l := newLog(1, origin)
 	for l.Position() < origin+4<<20 {
 		switch n := random.IntN(1000); {

@@ -8,7 +8,7 @@ import (
 )
 
 // SegmentSize is the length of a cluster's WAL files: a power of two from
-// 1 MB to 1 GB.
+// 1 MB to 1 GB, which pg_controldata shows. Its other methods need Valid to hold.
 type SegmentSize uint32
 
 // Valid reports whether PostgreSQL allows s.

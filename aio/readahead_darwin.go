@@ -1,7 +1,0 @@
-package aio
-
-import "golang.org/x/sys/unix"
-
-// NoReadAhead advises the kernel to load no more of f into the page cache than
-// each read asks for.
-func (f *File) NoReadAhead() { _, _ = unix.FcntlInt(uintptr(f.fd), unix.F_RDAHEAD, 0) }
