@@ -129,9 +129,8 @@ func (r *Reader) recordInPage() LSN {
 		from = int(r.next-r.at) + 8
 	}
 	for offset := from; offset+walfmt.RecordHeaderSize <= len(r.page); offset += 8 {
-		rest, at := r.page[offset:], r.at+LSN(offset)
-		length, prev := int(le.Uint32(rest)), LSN(le.Uint64(rest[8:]))
-		if length < walfmt.RecordHeaderSize || length > len(rest) || prev < r.prev || prev >= at || r.prev == 0 || !walfmt.CRCMatches(rest[:length]) {
+		at := r.at + LSN(offset)
+		if _, prev, ok := walfmt.SoundRecord(r.page[offset:]); !ok || prev < r.prev || prev >= at || r.prev == 0 {
 			continue
 		}
 		if le.Uint64(r.page[offset-16:]) == 0 && le.Uint64(r.page[offset-8:]) == 0 {

@@ -2,7 +2,6 @@ package archive
 
 import (
 	"bufio"
-	"encoding/binary"
 	"io"
 	"os"
 
@@ -60,10 +59,9 @@ func pageExtent(page []byte, address wal.LSN, at int) int {
 		end--
 	}
 	for before := wal.LSN(0); at+walfmt.RecordHeaderSize <= len(page); at = walfmt.Align(end) {
-		record := page[at:]
-		length, previous := int(binary.LittleEndian.Uint32(record)), wal.LSN(binary.LittleEndian.Uint64(record[8:]))
+		length, previous, ok := walfmt.SoundRecord(page[at:])
 		// A recycled file's records have good checksums, but point far back.
-		if length < walfmt.RecordHeaderSize || length > len(record) || before != 0 && previous != before || !walfmt.CRCMatches(record[:length]) {
+		if !ok || before != 0 && previous != before {
 			break
 		}
 		before, end = address+wal.LSN(at), at+length

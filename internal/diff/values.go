@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -47,13 +48,12 @@ func (v *view) addOrigins() error {
 	} else if err != nil {
 		return err
 	}
-	end := len(data) - 4
-	if len(data)%entrySize != 8 || le.Uint32(data) != magic ||
-		le.Uint32(data[end:]) != crc32.Checksum(data[:end], crc32.MakeTable(crc32.Castagnoli)) {
+	body, sound := checksum.Unseal(data)
+	if !sound || len(body)%entrySize != 4 || le.Uint32(body) != magic {
 		values["damage"] = fmt.Sprintf("present (fingerprint %08X)", crc32.ChecksumIEEE(data))
 		return nil
 	}
-	for entry := range slices.Chunk(data[4:end], entrySize) {
+	for entry := range slices.Chunk(body[4:], entrySize) {
 		values[fmt.Sprintf("origin %d", le.Uint16(entry))] = "at " + wal.LSN(le.Uint64(entry[8:])).String()
 	}
 	return nil

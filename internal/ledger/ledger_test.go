@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
@@ -92,7 +93,7 @@ func commitPrepared(xid wal.XID) *wal.Record {
 // samples are a valid record of each kind that changes a file.
 func samples() []*wal.Record {
 	relMap := record(wal.RelMap, 0, 0, 5, 1663, 524)
-	relMap.Data = append(relMap.Data, seal(make([]byte, 520))...)
+	relMap.Data = append(relMap.Data, checksum.Seal(make([]byte, 520))...)
 	return []*wal.Record{
 		record(wal.Transaction, uint8(xact.Commit), 700, 1, 0),
 		prepare(700, 80),
@@ -153,7 +154,7 @@ func TestPreparedFilesFollowTheCheckpoint(t *testing.T) {
 	l := r.open(t, next) // killed just after
 	must(t, l.Settle(ctx, next))
 	want("settled", "00000001000002B0 00000001000002C0")
-	if got, err := os.ReadFile(r.dir.Join("pg_twophase/00000001000002C0")); err != nil || !bytes.Equal(got, seal(large.Data)) {
+	if got, err := os.ReadFile(r.dir.Join("pg_twophase/00000001000002C0")); err != nil || !bytes.Equal(got, checksum.Seal(large.Data)) {
 		t.Errorf("the file differs from the record (%v)", err)
 	}
 	must(t, l.Apply(ctx, commitPrepared(0x2C0)))
@@ -164,7 +165,7 @@ func TestPreparedFilesFollowTheCheckpoint(t *testing.T) {
 func TestDamagedStateFileIsNamed(t *testing.T) {
 	e := newEngine(t)
 	for _, name := range []string{"pg_twophase/00000001000002B0", "pg_logical/replorigin_checkpoint"} {
-		for _, content := range [][]byte{nil, seal([]byte("four")), append(prepare(0x2B0, 80).Data, 1, 2, 3, 4)} {
+		for _, content := range [][]byte{nil, checksum.Seal([]byte("four")), append(prepare(0x2B0, 80).Data, 1, 2, 3, 4)} {
 			r := newRig(t, e)
 			must(t, os.WriteFile(r.dir.Join(name), content, 0o600))
 			if _, err := Open(t.Context(), r.fs, r.dir, start, func(context.Context) error { return nil }); err == nil || !strings.Contains(err.Error(), name) {

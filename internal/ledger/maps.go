@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -32,7 +33,7 @@ func (f *files) applyRelMap(ctx context.Context, rec *wal.Record) error {
 	if len(content) != size {
 		return errInvalid
 	}
-	if _, ok := unseal(content[:sealed]); !ok {
+	if _, ok := checksum.Unseal(content[:sealed]); !ok {
 		return errInvalid
 	}
 	if err := f.beforeWrite(ctx); err != nil {

@@ -5,10 +5,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"slices"
 
+	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -23,6 +23,8 @@ const (
 	setOrigin  = 0x00 // LSN 8, origin 2, whether it may go back 1
 	dropOrigin = 0x10 // origin 2
 )
+
+var le = binary.LittleEndian
 
 // origins is how far this cluster has applied each upstream's changes. A
 // checkpoint saves that in pg_logical/replorigin_checkpoint:
@@ -48,7 +50,7 @@ func (o *origins) load(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	body, ok := unseal(data)
+	body, ok := checksum.Unseal(data)
 	f := redo.Read(body)
 	if !ok || f.U32() != originsMagic || len(f.Rest())%originSize != 0 {
 		return fmt.Errorf("%s is damaged, and PostgreSQL would not start either; restore it from a backup", o.path())
@@ -111,22 +113,5 @@ func (o *origins) flush(ctx context.Context) error {
 		return err
 	}
 	o.changed = false
-	return o.fs.WriteFile(ctx, o.path(), seal(data))
-}
-
-var (
-	le         = binary.LittleEndian
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-)
-
-// seal appends the CRC that ends each of PostgreSQL's small state files.
-func seal(body []byte) []byte { return le.AppendUint32(body, crc32.Checksum(body, castagnoli)) }
-
-// unseal is the reverse of seal. It reports whether the CRC is right.
-func unseal(file []byte) (body []byte, ok bool) {
-	if len(file) < 4 {
-		return nil, false
-	}
-	body = file[:len(file)-4]
-	return body, crc32.Checksum(body, castagnoli) == le.Uint32(file[len(body):])
+	return o.fs.WriteFile(ctx, o.path(), checksum.Seal(data))
 }

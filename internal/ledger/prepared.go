@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo/xact"
@@ -86,7 +87,7 @@ func (s *preparedSet) loadFile(ctx context.Context, path string, xid wal.XID) er
 	if err != nil {
 		return err
 	}
-	state, ok := unseal(data)
+	state, ok := checksum.Unseal(data)
 	p, err := xact.DecodePrepared(state)
 	if !ok || err != nil || p.XID != xid {
 		return fmt.Errorf("%s, the state of prepared transaction %d, is damaged, and PostgreSQL would not start either; restore it from a backup", path, xid)
@@ -140,7 +141,7 @@ func (s *preparedSet) stage(ctx context.Context, xid wal.XID) error {
 	p := s.open[xid]
 	p.file = filepath.Join(s.directory(), fmt.Sprintf("%08X%s%s", uint32(xid), stagedMark, durable.TempSuffix))
 	s.obsolete = slices.DeleteFunc(s.obsolete, func(path string) bool { return path == p.file })
-	if err := s.fs.Stage(ctx, p.file, seal(p.state)); err != nil {
+	if err := s.fs.Stage(ctx, p.file, checksum.Seal(p.state)); err != nil {
 		return err
 	}
 	s.release(p.state)

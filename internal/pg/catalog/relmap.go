@@ -2,9 +2,10 @@ package catalog
 
 import (
 	"fmt"
-	"hash/crc32"
 	"io"
 	"os"
+
+	"github.com/pgahead/pgahead/internal/checksum"
 )
 
 // A relation map names the files of the catalogs that pg_class cannot:
@@ -26,9 +27,9 @@ func (s Source) readMap(tablespace, database OID) (map[OID]OID, error) {
 	if _, err := io.ReadFull(f, data); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", f.Name(), err)
 	}
-	body, count := data[:len(data)-4], int(le.Uint32(data[4:]))
-	if le.Uint32(data) != relationMapMagic || count > capacity ||
-		crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli)) != le.Uint32(data[len(body):]) {
+	body, sound := checksum.Unseal(data)
+	count := int(le.Uint32(body[4:]))
+	if !sound || le.Uint32(body) != relationMapMagic || count > capacity {
 		return nil, fmt.Errorf("%s is damaged: its checksum or header is wrong; restore it from a backup", f.Name())
 	}
 	files := make(map[OID]OID, count)

@@ -13,12 +13,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"math/bits"
 	"os"
 	"path/filepath"
 
+	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -39,8 +39,6 @@ var (
 	// ErrUnsupported matches the error for a sound file from a version or a
 	// build of PostgreSQL whose files pgahead cannot read.
 	ErrUnsupported = errors.New("unsupported")
-
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
 // State is what the server was doing when it last wrote the file.
@@ -153,7 +151,7 @@ func Decode(data []byte) (*File, error) {
 	if err := checkFormat(format); err != nil {
 		return nil, err
 	}
-	if at := crcOffset(format); le.Uint32(f.raw[at:]) != crc32.Checksum(f.raw[:at], castagnoli) {
+	if _, sound := checksum.Unseal(f.raw[:crcOffset(format)+4]); !sound {
 		return nil, damaged("its CRC does not match its content")
 	}
 	var err error
@@ -203,7 +201,7 @@ func (f *File) Encode() []byte {
 	store(data, f.mutable())
 	store(data[copyOffset:], f.Copy.fields(f.Version))
 	at := crcOffset(le.Uint32(data[8:]))
-	le.PutUint32(data[at:], crc32.Checksum(data[:at], castagnoli))
+	copy(data, checksum.Seal(data[:at]))
 	return data
 }
 

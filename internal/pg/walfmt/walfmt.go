@@ -96,3 +96,13 @@ func CRC(record []byte) uint32 {
 
 // CRCMatches reports whether a whole record carries its own checksum.
 func CRCMatches(record []byte) bool { return CRC(record) == le.Uint32(record[20:]) }
+
+// SoundRecord reports whether data starts with a whole record that carries its own
+// checksum, and returns its length and the position that it links back to.
+func SoundRecord(data []byte) (length int, prev page.LSN, ok bool) {
+	if len(data) < RecordHeaderSize {
+		return 0, 0, false
+	}
+	length, prev = int(le.Uint32(data)), page.LSN(le.Uint64(data[8:]))
+	return length, prev, length >= RecordHeaderSize && length <= len(data) && CRCMatches(data[:length])
+}
