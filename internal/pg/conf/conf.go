@@ -133,12 +133,6 @@ func (s *Settings) String(name string) string {
 	return e.Value
 }
 
-// Has reports whether a file sets the parameter, if only to "".
-func (s *Settings) Has(name string) bool {
-	_, ok := s.find(name)
-	return ok
-}
-
 // Place returns the file and line that give a parameter its value, or "".
 func (s *Settings) Place(name string) string {
 	if e, ok := s.find(name); ok {

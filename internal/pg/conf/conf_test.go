@@ -111,10 +111,6 @@ func TestValuesAreReadAsTheServerReadsThem(t *testing.T) {
 		d, err := s.Duration("recovery_min_apply_delay", time.Millisecond)
 		return strconv.FormatInt(d.Milliseconds(), 10), err
 	})
-	check("temp_buffers", "128|4GB|1.7MB|1000001B|1mb", func(s *conf.Settings) (string, error) {
-		n, err := s.Bytes("temp_buffers", 8192)
-		return strconv.FormatInt(n/8192, 10), err
-	})
 }
 
 func TestLocate(t *testing.T) {
@@ -142,7 +138,7 @@ func TestLocate(t *testing.T) {
 			t.Errorf("Locate(%q, %q) = %q, %q, %v; want %q", c.pgdata, c.configFile, dataDir, file, err, c.want)
 		}
 	}
-	if s, err := conf.Load("data", ""); err != nil || s.Has("port") {
+	if s, err := conf.Load("data", ""); err != nil || s.Place("port") != "" {
 		t.Errorf("with no files: %v, %v", s, err)
 	}
 }

@@ -43,25 +43,15 @@ func (s *Settings) Int(name string, def int) (int, error) {
 // Duration returns a parameter that the server keeps as a whole number of the
 // given unit, which is also the unit of a bare number. It is 0 if no file sets it.
 func (s *Settings) Duration(name string, unit time.Duration) (time.Duration, error) {
-	n, err := s.scaled(name, timeUnits, int64(unit), "write a number and one of us, ms, s, min, h or d")
-	return time.Duration(n), err
-}
-
-// Bytes is like Duration for a size that the server keeps in units of so many bytes.
-func (s *Settings) Bytes(name string, unit int64) (int64, error) {
-	return s.scaled(name, sizeUnits, unit, "write a number and one of B, kB, MB, GB or TB")
-}
-
-func (s *Settings) scaled(name string, units []unit, base int64, remedy string) (int64, error) {
 	e, ok := s.find(name)
 	if !ok {
 		return 0, nil
 	}
-	n, ok := parseInt(e.Value, units, float64(base))
-	if !ok || n > math.MaxInt64/base {
-		return 0, e.invalid(remedy)
+	n, ok := parseInt(e.Value, timeUnits, float64(unit))
+	if !ok || n > math.MaxInt64/int64(unit) {
+		return 0, e.invalid("write a number and one of us, ms, s, min, h or d")
 	}
-	return n * base, nil
+	return time.Duration(n) * unit, nil
 }
 
 func (e entry) invalid(remedy string) error {
@@ -73,11 +63,8 @@ type unit struct {
 	size float64
 }
 
-// Each list goes from the smallest unit up.
-var (
-	timeUnits = []unit{{"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}}
-	sizeUnits = []unit{{"B", 1}, {"kB", 1 << 10}, {"MB", 1 << 20}, {"GB", 1 << 30}, {"TB", 1 << 40}}
-)
+// timeUnits go from the smallest up, in nanoseconds.
+var timeUnits = []unit{{"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}}
 
 // quantity captures an integer as C spells it, or else a real number, and a unit.
 var quantity = regexp.MustCompile(`^\s*(?:([-+]?(?:0[xX][[:xdigit:]]+|\d+))|([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))\s*([A-Za-z]*)\s*$`)
