@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/pgahead/pgahead/wal"
 )
@@ -173,29 +171,4 @@ func (w *walker) skip(dir, name string) {
 	default:
 		w.Skipped = append(w.Skipped, dir+"/"+name)
 	}
-}
-
-// ParseFileName reads the name of a relation's file, such as 16384_vm.2. It
-// reports false for any other name, that of a temporary relation included.
-func ParseFileName(name string) (file wal.OID, fork wal.Fork, segment uint32, ok bool) {
-	name, suffix, found := strings.Cut(name, ".")
-	if found {
-		if segment, ok = parseNumber(suffix); !ok {
-			return 0, 0, 0, false
-		}
-	}
-	for f := wal.FreeSpaceFork; f <= wal.InitFork; f++ {
-		if rest, found := strings.CutSuffix(name, "_"+f.String()); found {
-			name, fork = rest, f
-			break
-		}
-	}
-	number, ok := parseNumber(name)
-	return wal.OID(number), fork, segment, ok
-}
-
-// parseNumber accepts a positive number only as the server would print it.
-func parseNumber(s string) (uint32, bool) {
-	n, err := strconv.ParseUint(s, 10, 32)
-	return uint32(n), err == nil && s[0] != '0'
 }
