@@ -40,6 +40,24 @@ func TestFinishingABackupOfAStandby(t *testing.T) {
 	sameBytes(t, ours, theirs)
 }
 
+// A later restore of the promoted cluster inherits its configuration.
+func TestPromotionWithdrawsAnExclusiveTarget(t *testing.T) {
+	primary := pgtest.Start(t, pgtest.Newest(t))
+	archive := primary.Archive()
+	primary.Stop()
+	primary.Start()
+	c := primary.Backup()
+	xid := primary.Value("select pg_current_xact_id()")
+	primary.SwitchWAL()
+	c.WriteFile("recovery.signal", "")
+	target := recovery.Target{Kind: recovery.TargetXID, Value: xid, Inclusive: new(false)}
+	recoverOK(t, c, recovery.Options{Archive: archive, Target: target, Promote: true})
+	c.Start()
+	if xid, inclusive := c.Value("show recovery_target_xid"), c.Value("show recovery_target_inclusive"); xid != "" || inclusive != "on" {
+		t.Errorf("the promoted server has the target xid %q, inclusive %s", xid, inclusive)
+	}
+}
+
 func TestConfiguredCommandNeverRunsAsRoot(t *testing.T) {
 	c := pgtest.Start(t, pgtest.Newest(t)).Backup()
 	who := filepath.Join(pgtest.Dir(t), "who")

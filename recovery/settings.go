@@ -153,12 +153,15 @@ func (j *job) amendConfiguration(ctx context.Context, set []conf.Setting) error 
 	return j.fs.WriteFile(ctx, path, after)
 }
 
-// withdrawTarget takes back a target and a timeline that the options put in
-// the configuration, so that they do not stop a standby made from this cluster.
+// withdrawTarget takes back a target and a timeline that the options put in the
+// configuration, so that they hold for no standby or restore of this cluster.
 func (j *job) withdrawTarget(ctx context.Context) error {
 	var set []conf.Setting
 	if j.targetGiven() {
-		set = target.Target{Inclusive: true}.Settings()
+		set = target.Target{}.Settings()
+		if j.opt.Target.Inclusive != nil {
+			set = append(set, conf.Setting{Name: "recovery_target_inclusive", Value: "on"})
+		}
 	}
 	if j.opt.Timeline != "" {
 		set = append(set, conf.Setting{Name: "recovery_target_timeline", Value: "latest"})
