@@ -99,6 +99,9 @@ func (c *command) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wa
 	if c.current != nil && c.current.name == name {
 		return wal.Segment{Path: c.spool.file(name)}, nil
 	}
+	if c.current != nil && name < c.current.name {
+		c.abandon()
+	}
 	f, err := c.obtain(ctx, c.ahead[id], func() *fetch { return c.startSegment(id) })
 	if ctx.Err() != nil {
 		return wal.Segment{}, ctx.Err()
@@ -162,6 +165,18 @@ func (c *command) drain(ctx context.Context) error {
 		f.wait(ctx)
 	}
 	return ctx.Err()
+}
+
+// abandon ends the fetches ahead. A caller that turns back has no use for them,
+// and must not wait behind one that hangs.
+func (c *command) abandon() {
+	c.stop()
+	c.workers.Wait()
+	for _, f := range c.ahead {
+		os.Remove(c.spool.file(f.name))
+	}
+	clear(c.ahead)
+	c.ctx, c.stop = context.WithCancel(context.Background())
 }
 
 // dropBehind deletes what a reader now at id will not ask for.
