@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pgtest"
@@ -55,6 +56,19 @@ func TestPromotionWithdrawsAnExclusiveTarget(t *testing.T) {
 	c.Start()
 	if xid, inclusive := c.Value("show recovery_target_xid"), c.Value("show recovery_target_inclusive"); xid != "" || inclusive != "on" {
 		t.Errorf("the promoted server has the target xid %q, inclusive %s", xid, inclusive)
+	}
+}
+
+func TestMissingArchiveIsReportedOnce(t *testing.T) {
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	c.WriteFile("recovery.signal", "")
+	_, err := recovery.Run(t.Context(), recovery.Options{DataDir: c.Dir, Archive: c.Path("none"), Warn: func(message string) {
+		if strings.Contains(message, c.Path("none")) {
+			t.Errorf("a warning repeats the error: %s", message)
+		}
+	}})
+	if !errors.Is(err, recovery.ErrRefused) || !strings.Contains(err.Error(), "cannot open the archive") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -23,11 +23,7 @@ func (j *job) openSources() error {
 		opts.Spool = os.TempDir()
 	}
 	dir := j.opt.Archive
-	if dir != "" {
-		if err := archive.CheckRestoreCommand(dir); err != nil && !j.opt.Promote {
-			j.warnf("%v", err)
-		}
-	} else if j.opt.Fetches == 0 {
+	if dir == "" && j.opt.Fetches == 0 {
 		dir, opts.PlainOnly = archive.CopiedFrom(j.restoreCommand)
 	}
 	var remote archive.Source
@@ -36,6 +32,11 @@ func (j *job) openSources() error {
 	case dir != "":
 		if remote, err = archive.OpenDir(j.engine, dir, j.control.SegmentSize, opts); err != nil {
 			return err
+		}
+		if j.opt.Archive != "" && !j.opt.Promote {
+			if err := archive.CheckRestoreCommand(dir); err != nil {
+				j.warnf("%v", err)
+			}
 		}
 		j.inPlace = &inPlaceSource{Source: remote}
 		remote = j.inPlace
