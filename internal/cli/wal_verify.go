@@ -27,6 +27,7 @@ The exit status is 0 if all is sound and 1 if there are problems.`,
 		Args:    takes("PATH"),
 	}
 	flags := addWALFlags(cmd)
+	cmd.Flag("timeline").Usage = "check only this timeline and its ancestors (default all)"
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return flags.run(cmd.Context(), a, args[0], "checking", func(log *waltool.Log, finish func()) error {
 			verdict, err := log.Verify(cmd.Context())
