@@ -34,6 +34,7 @@ and the full experiment takes about two minutes.`,
 	flags.Var(sizeValue(&o.FileBytes, disk.LargestRead), "size", "size of the file (default 1GB)")
 	flags.Var(durationValue(&o.Duration), "duration", "length of one trial (default 200ms)")
 	flags.BoolVar(&o.HugePages, "huge-pages", false, "read into huge pages, as pgahead itself does")
+	flags.BoolVar(&o.Fio, "fio", false, "have fio repeat each direct trial, and show its figure too")
 	setBenchmark(a, cmd, &o.Options, func(ctx context.Context) (*report.Report, error) { return blocksize.Run(ctx, o) })
 	cmd.Flag("pg-bin").Hidden = true // accepted as by every benchmark, and of no use here
 	return cmd

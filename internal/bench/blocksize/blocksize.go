@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
 	"slices"
 	"time"
 
@@ -28,6 +29,7 @@ type Options struct {
 	Depths     []int   // for direct reads
 	DepthSizes []int64 // read at each depth
 	HugePages  bool
+	Fio        bool // have fio repeat each direct load
 }
 
 func (o *Options) fillIn() {
@@ -56,6 +58,9 @@ func (o *Options) check() error {
 		if size <= 0 || size%aio.Alignment != 0 || size > disk.LargestRead {
 			return bench.Refusef("cannot measure reads of %d bytes: use multiples of 4kB up to 8MB", size)
 		}
+	}
+	if _, err := exec.LookPath("fio"); o.Fio && err != nil {
+		return bench.Refusef("--fio needs the program fio on the PATH")
 	}
 	switch largest := slices.Max(o.DepthSizes); {
 	case largest > aio.LargestCombineLimit || largest*int64(slices.Max(o.Depths)) > disk.MostInFlight:
@@ -164,7 +169,8 @@ func (x *experiment) measure(ctx context.Context, title, key string, loads []dis
 	if x.lab.Volume != nil {
 		title += fmt.Sprintf(", read_ahead_kb %d", x.readAheadKB)
 	}
-	samples := make([]struct{ bytes, reads, cpu []float64 }, len(loads))
+	samples := make([]struct{ bytes, reads, cpu, fio []float64 }, len(loads))
+	withFio := x.Fio && loads[0].Cache == disk.Direct
 	err := x.lab.Rounds(ctx, []string{title}, func(_ int, counted bool) error {
 		duration := x.Duration
 		if !counted {
@@ -177,6 +183,13 @@ func (x *experiment) measure(ctx context.Context, title, key string, loads []dis
 			}
 			if s := &samples[i]; counted {
 				s.bytes, s.reads, s.cpu = append(s.bytes, result.BytesPerSecond), append(s.reads, result.ReadsPerSecond), append(s.cpu, result.CPU)
+			}
+			if counted && withFio {
+				rate, err := x.file.MeasureWithFio(ctx, loads[i], duration/8, duration)
+				if err != nil {
+					return err
+				}
+				samples[i].fio = append(samples[i].fio, rate)
 			}
 		}
 		return nil
@@ -193,9 +206,18 @@ func (x *experiment) measure(ctx context.Context, title, key string, loads []dis
 		report.Column{Key: "reads_per_second", Title: "Reads/s", Brief: true},
 		report.Column{Key: "cpu_share", Title: "CPU", Format: report.Percent, Brief: true})
 	t.Key, t.Charts = key, []report.Chart{chart}
+	if withFio {
+		t.Columns = append(t.Columns, report.Column{Key: "fio_bytes_per_second", Title: "fio", Format: report.Rate},
+			report.Column{Key: "ratio_to_fio", Title: "Ratio", Format: report.Factor})
+	}
 	for i, l := range loads {
 		s := samples[i]
-		t.Add(string(l.Cache), x.readAheadKB, string(l.Order), l.Size, l.Depth, report.Summarize(s.bytes), report.Summarize(s.reads), report.Summarize(s.cpu))
+		ours, fio := report.Summarize(s.bytes), report.Summarize(s.fio)
+		row := []any{string(l.Cache), x.readAheadKB, string(l.Order), l.Size, l.Depth, ours, report.Summarize(s.reads), report.Summarize(s.cpu)}
+		if withFio {
+			row = append(row, fio, report.Ratio(ours, fio))
+		}
+		t.Add(row...)
 	}
 	return nil
 }

@@ -3,10 +3,12 @@ package blocksize
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"testing"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/bench"
+	"github.com/pgahead/pgahead/internal/bench/disk"
 	"github.com/pgahead/pgahead/internal/bench/report"
 )
 
@@ -37,5 +39,28 @@ func TestRefusals(t *testing.T) {
 		if _, err := Run(t.Context(), o); !errors.As(err, new(bench.Refusal)) {
 			t.Errorf("%+v gave %v", o, err)
 		}
+	}
+}
+
+func TestFioRepeatsEachDirectLoad(t *testing.T) {
+	o := Options{Options: bench.Options{Dir: t.TempDir(), Runs: 1, NoWarmUp: true}, Fio: true, Caches: []disk.Cache{disk.Direct},
+		FileBytes: 16 << 20, Duration: 20 * time.Millisecond, Sizes: []int64{8 << 10}, Depths: []int{4}, DepthSizes: []int64{8 << 10}}
+	if _, err := exec.LookPath("fio"); err != nil {
+		t.Skip("fio is not installed")
+	}
+	r, err := Run(t.Context(), o)
+	if err != nil || len(r.Tables) != 2 {
+		t.Fatalf("%+v, %v", r, err)
+	}
+	for _, table := range r.Tables {
+		for _, row := range table.Rows {
+			if ours, fio, ratio := row[5].(report.Estimate), row[8].(report.Estimate), row[9].(report.Estimate); fio.Mean <= 0 || ratio.Mean != ours.Mean/fio.Mean {
+				t.Errorf("%s: %v", table.Title, row)
+			}
+		}
+	}
+	t.Setenv("PATH", t.TempDir())
+	if _, err := Run(t.Context(), o); !errors.As(err, new(bench.Refusal)) {
+		t.Errorf("without fio: %v", err)
 	}
 }

@@ -34,6 +34,7 @@ type File struct {
 	engines          map[engineKey]*engine
 	ringFailure      error
 	memory           []byte
+	hugePages        bool
 	closers          []func() error
 }
 
@@ -55,14 +56,14 @@ func Create(dir string, hugePages bool) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{buffered: buffered, engines: map[engineKey]*engine{}, closers: []func() error{buffered.Close}}
-	if err := errors.Join(f.open(hugePages), os.Remove(buffered.Name())); err != nil {
+	f := &File{buffered: buffered, hugePages: hugePages, engines: map[engineKey]*engine{}, closers: []func() error{buffered.Close}}
+	if err := errors.Join(f.open(), os.Remove(buffered.Name())); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
 }
 
-func (f *File) open(hugePages bool) error {
+func (f *File) open() error {
 	if direct, err := openDirect(f.buffered.Name()); err == nil {
 		f.direct, f.closers = direct, append(f.closers, direct.Close)
 	}
@@ -82,11 +83,11 @@ func (f *File) open(hugePages bool) error {
 			f.ringFailure = e.Fallback()
 		}
 	}
-	return f.reserveMemory(hugePages)
+	return f.reserveMemory()
 }
 
-func (f *File) reserveMemory(hugePages bool) error {
-	if hugePages {
+func (f *File) reserveMemory() error {
+	if f.hugePages {
 		arena, err := aio.NewArena(MostInFlight)
 		if err == nil {
 			f.memory, f.closers = arena.Bytes(), append(f.closers, arena.Close)
@@ -98,6 +99,19 @@ func (f *File) reserveMemory(hugePages bool) error {
 		f.memory, f.closers = memory, append(f.closers, func() error { return unix.Munmap(memory) })
 	}
 	return os.NewSyscallError("mmap", err)
+}
+
+// renewMemory gives a trial buffers that have been touched. Some devices are
+// much faster on pages that happen to be neighbours in physical memory, so
+// ordinary pages are drawn anew, and that luck shows as variance and not as bias.
+func (f *File) renewMemory(size int) error {
+	if !f.hugePages {
+		if err := unix.Madvise(f.memory, unix.MADV_DONTNEED); err != nil {
+			return os.NewSyscallError("madvise", err)
+		}
+	}
+	clear(f.memory[:size])
+	return nil
 }
 
 // Fill writes the file up to size, or until the time is over if that is not

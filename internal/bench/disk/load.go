@@ -77,7 +77,9 @@ func (f *File) Measure(ctx context.Context, l Load, lead, window time.Duration) 
 			return Result{}, err
 		}
 	}
-	clear(f.memory[:l.Size*l.Depth]) // the first touch is not to be timed
+	if err := f.renewMemory(l.Size * l.Depth); err != nil {
+		return Result{}, err
+	}
 	drive := f.driveEngine
 	if l.Driver == Threads {
 		drive = f.driveThreads
