@@ -169,7 +169,8 @@ func (r *Reader) checkHeader(h []byte, start LSN) error {
 
 // accept makes raw the current record if it checks out.
 func (r *Reader) accept(raw []byte, start, end, abandoned LSN) error {
-	if !walfmt.CRCMatches(raw) {
+	vouched := abandoned == 0 && !r.seeking && r.chunk.check.vouches(r.next, end)
+	if !vouched && !walfmt.CRCMatches(raw) {
 		return invalidf("the record at %s fails its checksum", start)
 	}
 	// When rereads have used up the chunks that may be held, records are

@@ -25,6 +25,8 @@ type chunk struct {
 	op       aio.Op
 	inFlight bool
 
+	check earlyCheck
+
 	spill   []byte // a record that ends here and began in an earlier chunk
 	lastEnd LSN    // of the last record handed out from this chunk, or 0
 }
@@ -46,11 +48,15 @@ type feed struct {
 	depth    int  // doubles with each chunk taken, so that a poll reads little
 	maxDepth int
 	batch    []*aio.Op
+	spawn    func(func()) // runs an early check; nil if there are none
 }
 
 // newFeed makes a feed whose caller holds at most held chunks at a time.
 func newFeed(e *aio.Engine, source Source, opt *Options, chunkSize, held int) (*feed, error) {
 	f := &feed{engine: e, source: source, opt: opt, depth: 1}
+	if opt.CheckAhead {
+		f.spawn = func(check func()) { go check() }
+	}
 	f.maxDepth = min(e.Concurrency(), maxReadAhead/chunkSize)
 	chunks := make([]chunk, max(f.maxDepth, 1)+held)
 	var err error
@@ -80,6 +86,8 @@ func (f *feed) take(ctx context.Context, lsn LSN) *chunk {
 	f.issue(ctx, min(f.depth-1, f.maxDepth))
 	f.depth = min(2*f.depth, f.maxDepth+1)
 	c.wait()
+	f.offerChecks()
+	c.check.withdraw()
 	return c
 }
 
@@ -191,6 +199,8 @@ const maxKeptSpill = 64 << 10
 
 func (f *feed) recycle(c *chunk) {
 	c.wait()
+	c.check.withdraw()
+	c.check.offered, c.check.from, c.check.to = false, 0, 0
 	c.segment.release()
 	c.segment, c.lastEnd = nil, 0
 	if cap(c.spill) > maxKeptSpill {

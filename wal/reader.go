@@ -34,6 +34,9 @@ type Options struct {
 	// the next call of Next: until Next is called again after it has returned a
 	// record that ends more than Retain bytes later.
 	Retain int
+	// CheckAhead lets other goroutines verify checksums ahead of Next, which
+	// is faster if there is a core to spare.
+	CheckAhead bool
 }
 
 // Reader returns the records of a log in order. It is for one goroutine.
@@ -54,6 +57,7 @@ type Reader struct {
 	maxHeld int
 	spare   []byte
 	magic   uint16
+	touched byte // only keeps the compiler from dropping the loads
 
 	timeline     Timeline // of the last page of the last record
 	pageTimeline Timeline // of the last page that checked out
@@ -242,6 +246,9 @@ func (r *Reader) loadPage(ctx context.Context, lsn LSN) error {
 func (r *Reader) enterPage(ctx context.Context, lsn LSN) error {
 	if err := r.loadPage(ctx, lsn); err != nil {
 		return err
+	}
+	if lsn >= r.chunk.check.to {
+		r.touched = walfmt.Touch(r.page)
 	}
 	return r.checkPage(r.page, lsn, r.chunk.segment.Path)
 }

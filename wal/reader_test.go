@@ -66,7 +66,7 @@ func TestRandomLogs(t *testing.T) {
 
 			// Records stay whole for as long as Retain says.
 			retain := random.IntN(1 << 20)
-			r, _ := open(t, source, config, wal.Options{Retain: retain})
+			r, _ := open(t, source, config, wal.Options{Retain: retain, CheckAhead: seed%7 < 4})
 			var kept []wal.Record
 			for i := range l.records {
 				rec, err := r.Next(t.Context())
@@ -83,7 +83,7 @@ func TestRandomLogs(t *testing.T) {
 
 			for range 4 {
 				start := origin + wal.LSN(random.Uint64N(uint64(l.Position()-origin)))
-				r, _ = open(t, source, config, wal.Options{Start: start, Seek: true})
+				r, _ = open(t, source, config, wal.Options{Start: start, Seek: true, CheckAhead: seed%7 < 4})
 				first, _ := slices.BinarySearchFunc(l.records, start, func(w written, lsn wal.LSN) int { return int(w.lsn) - int(lsn) })
 				expect(t, r, l.records[first:]...)
 				expectEOF(t, r)

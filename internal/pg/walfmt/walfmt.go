@@ -21,6 +21,8 @@ const (
 	ShortHeaderSize  = 24
 	LongHeaderSize   = 40
 	RecordHeaderSize = 24
+
+	crcOffset = 20 // in a record's header
 )
 
 // The bits of a page's info field.
@@ -91,11 +93,11 @@ func Align(n int) int { return (n + 7) &^ 7 }
 // CRC computes the checksum of a whole record: its body, then its header up
 // to the field that holds the result.
 func CRC(record []byte) uint32 {
-	return crc32.Update(crc32.Update(0, castagnoli, record[RecordHeaderSize:]), castagnoli, record[:20])
+	return crc32.Update(crc32.Update(0, castagnoli, record[RecordHeaderSize:]), castagnoli, record[:crcOffset])
 }
 
 // CRCMatches reports whether a whole record carries its own checksum.
-func CRCMatches(record []byte) bool { return CRC(record) == le.Uint32(record[20:]) }
+func CRCMatches(record []byte) bool { return CRC(record) == le.Uint32(record[crcOffset:]) }
 
 // SoundRecord reports whether data starts with a whole record that carries its own
 // checksum, and returns its length and the position that it links back to.

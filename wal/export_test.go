@@ -1,0 +1,10 @@
+package wal
+
+// CheckAheadAtOnce makes the early checks that a Reader offers always happen.
+func (r *Reader) CheckAheadAtOnce() { r.feed.spawn = func(check func()) { check() } }
+
+// WasVouchedFor reports whether an early check covered the last record.
+func (r *Reader) WasVouchedFor() bool {
+	e := &r.chunk.check
+	return e.from == r.next && r.prev > r.chunk.start
+}
