@@ -33,7 +33,7 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 		case err != nil || r.halt == atTarget:
 			return err
 		}
-		if err := r.window.Settle(); err != nil {
+		if err := r.window.Settle(ctx); err != nil {
 			return err
 		}
 		if r.canRestart() && r.newest.lsn != tried {

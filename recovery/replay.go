@@ -183,7 +183,7 @@ func (r *replayer) restartDue() bool {
 
 // finish hands the directory over, now that the course has halted.
 func (r *replayer) finish(ctx context.Context) error {
-	if err := r.window.Settle(); err != nil {
+	if err := r.window.Settle(ctx); err != nil {
 		return err
 	}
 	if err := r.check(); err != nil {

@@ -105,7 +105,7 @@ func (r *replayer) copyDatabase(ctx context.Context, c storage.CopyDatabase) err
 	if err := r.checkCopySource(wal.Relation{Tablespace: c.Tablespace, Database: c.Database}, true); err != nil {
 		return err
 	}
-	if err := r.window.DiscardDatabase(c.Tablespace, c.Database); err != nil {
+	if err := r.window.DiscardDatabase(ctx, c.Tablespace, c.Database); err != nil {
 		return err
 	}
 	if err := r.flush(ctx); err != nil {
@@ -158,7 +158,7 @@ func (r *replayer) dropDatabase(ctx context.Context, c storage.DropDatabase) err
 		return err
 	}
 	for _, space := range c.Tablespaces {
-		if err := r.window.DiscardDatabase(space, c.Database); err != nil {
+		if err := r.window.DiscardDatabase(ctx, space, c.Database); err != nil {
 			return err
 		}
 		if err := r.fs.RemoveAll(r.databasePath(space, c.Database)); err != nil {

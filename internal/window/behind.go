@@ -67,7 +67,7 @@ func (w *Window) writeBehind(ctx context.Context) error {
 	for len(due) > 0 {
 		f := due[0].fork
 		for b.ids = b.ids[:0]; len(due) > 0 && due[0].fork == f; due = due[1:] {
-			if e := &w.table.entries[due[0].entry]; e.frame != noFrame && w.workers.finished-e.batch-1 < 1<<31 {
+			if e := &w.table.entries[due[0].entry]; e.frame != noFrame && w.workers.done(e.batch) {
 				b.ids = append(b.ids, due[0].entry)
 			}
 		}

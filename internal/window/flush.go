@@ -11,7 +11,12 @@ import (
 
 // Flush brings the files up to the last record added, and empties the window.
 // It syncs nothing.
-func (w *Window) Flush(ctx context.Context) error { return w.flush(ctx, false) }
+func (w *Window) Flush(ctx context.Context) error {
+	if err := w.takeIn(ctx); err != nil {
+		return err
+	}
+	return w.flush(ctx, false)
+}
 
 // flush writes through the page cache if the window is merely full, since many
 // of the pages will then be wanted again.
@@ -51,7 +56,7 @@ func (w *Window) flush(ctx context.Context, full bool) error {
 }
 
 // quiesce waits until no other goroutine uses a frame.
-func (w *Window) quiesce() error { return cmp.Or(w.Settle(), w.drainLanes()) }
+func (w *Window) quiesce() error { return cmp.Or(w.settleWorkers(), w.drainLanes()) }
 
 func (w *Window) flushFork(ctx context.Context, f *fork, cache bool) error {
 	if err := w.materialise(f); err != nil {
@@ -60,17 +65,22 @@ func (w *Window) flushFork(ctx context.Context, f *fork, cache bool) error {
 	return w.write(ctx, f, f.entries, cache)
 }
 
-// write sorts some of f's entries, and hands the dirty ones to the lanes.
+// write hands the dirty ones among some of f's entries to the lanes, in order.
 func (w *Window) write(ctx context.Context, f *fork, ids []int32, cache bool) error {
 	entries := w.table.entries
-	slices.SortFunc(ids, func(a, b int32) int { return cmp.Compare(entries[a].block, entries[b].block) })
+	// With the block beside the id, sorting need not look at the entries.
+	w.order = slices.Grow(w.order[:0], len(ids))
+	for _, id := range ids {
+		if e := &entries[id]; e.flags&dirty != 0 {
+			w.order = append(w.order, uint64(e.block)<<32|uint64(id))
+		}
+	}
+	slices.Sort(w.order)
 	full := page.Number(w.cfg.Dir.Control.SegmentBlocks)
 	var j *job
-	for _, id := range ids {
+	for _, key := range w.order {
+		id := int32(key)
 		e := &entries[id]
-		if e.flags&dirty == 0 {
-			continue
-		}
 		if j != nil && (len(j.pages) == w.lanes.jobPages || j.pages[0].block/full != e.block/full) {
 			if err := w.submit(j); err != nil {
 				return err
@@ -83,7 +93,7 @@ func (w *Window) write(ctx context.Context, f *fork, ids []int32, cache bool) er
 		}
 		p := jobPage{entry: id, block: e.block, chain: e.chain, tracked: e.flags&tracksFreeSpace != 0}
 		if e.frame != noFrame {
-			p.page = w.arena.page(e.frame)
+			p.page, p.backlog = w.arena.page(e.frame), w.arena.backlog(e.frame)[:e.backlog]
 		}
 		j.pages, e.flags = append(j.pages, p), e.flags&^dirty|beingWritten
 	}

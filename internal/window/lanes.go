@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -35,6 +34,7 @@ type jobPage struct {
 	entry   int32
 	block   page.Number
 	page    *page.Page // the frame, or nil if the page must be read
+	backlog []byte
 	chain   chain
 	tracked bool
 
@@ -58,8 +58,7 @@ type lane struct {
 	arena   *arena
 	cores   chan struct{}
 	staging []byte // a page for each of a job's, and one for the gaps
-	env     redo.Env
-	record  wal.Record
+	player  *player
 
 	blocks  []page.Number
 	pages   []*page.Page
@@ -79,8 +78,7 @@ func startLanes(cfg *Config, a *arena, memory int64) (*lanes, error) {
 	}
 	cores := make(chan struct{}, cfg.Jobs)
 	for i := range count {
-		ln := &lane{cfg: cfg, arena: a, cores: cores, staging: l.staging.Bytes()[i*each:][:each], ops: make([]aio.Op, l.jobPages)}
-		ln.env.HintsLogged = cfg.HintsLogged
+		ln := &lane{cfg: cfg, arena: a, player: newPlayer(cfg), cores: cores, staging: l.staging.Bytes()[i*each:][:each], ops: make([]aio.Op, l.jobPages)}
 		l.running.Go(func() {
 			for j := range l.todo {
 				j.err = ln.run(j)
@@ -124,8 +122,8 @@ func (l *lane) run(j *job) error {
 // device takes one stretch of memory faster than many scattered pages.
 func (l *lane) stage(i int) *page.Page { return (*page.Page)(l.staging[(i+1)*page.Size:]) }
 
-// finishPages applies the chains and sets the checksums, and leaves the pages
-// to write in l.blocks and l.pages.
+// finishPages applies the chains and backlogs, sets the checksums, and leaves
+// the pages to write in l.blocks and l.pages.
 func (l *lane) finishPages(j *job) (err error) {
 	l.cores <- struct{}{}
 	defer func() { <-l.cores }()
@@ -134,13 +132,15 @@ func (l *lane) finishPages(j *job) (err error) {
 		p, staged := &j.pages[i], l.stage(i)
 		if p.page != nil {
 			*staged = *p.page
-		} else if err := verify(l.cfg.Dir, j.fork.key, p.block, staged); err != nil {
-			return err
-		} else if p.missing, err = l.arena.replay(&l.env, &l.record, l.cfg.Dir.Control.Version, p.chain, staged); err != nil {
+			p.missing, err = l.player.catchUp(p.backlog, staged)
+		} else if err = verify(l.cfg.Dir, j.fork.key, p.block, staged); err == nil {
+			p.missing, err = l.arena.replay(l.player, p.chain, staged)
+		}
+		if err != nil {
 			return err
 		}
-		if p.missing != 0 {
-			continue
+		if p.missing != 0 && p.page == nil {
+			continue // the file holds the empty page already
 		}
 		if p.tracked {
 			p.category = fsm.Category(staged)

@@ -26,6 +26,9 @@ func (w *Window) Create(ctx context.Context, rel wal.Relation, which wal.Fork) e
 
 // makeRoom flushes unless there is room for a relation's forks and a page.
 func (w *Window) makeRoom(ctx context.Context) error {
+	if err := w.takeIn(ctx); err != nil {
+		return err
+	}
 	if w.arena.fits(1, 0) && w.table.fits((w.forks.len()+4)*forkCost) {
 		return nil
 	}
@@ -34,6 +37,9 @@ func (w *Window) makeRoom(ctx context.Context) error {
 
 // Drop removes a relation's files at once, and its pages from the window.
 func (w *Window) Drop(ctx context.Context, rel wal.Relation) error {
+	if err := w.takeIn(ctx); err != nil {
+		return err
+	}
 	if err := w.cfg.BeforeWrite(ctx); err != nil {
 		return err
 	}
@@ -53,7 +59,10 @@ func (w *Window) Drop(ctx context.Context, rel wal.Relation) error {
 
 // DiscardDatabase forgets a database's pages in one tablespace, whose
 // directory the caller is about to remove.
-func (w *Window) DiscardDatabase(tablespace, database wal.OID) error {
+func (w *Window) DiscardDatabase(ctx context.Context, tablespace, database wal.OID) error {
+	if err := w.takeIn(ctx); err != nil {
+		return err
+	}
 	for key, f := range w.forks.byKey {
 		if key.relation.Tablespace == tablespace && key.relation.Database == database {
 			if err := w.discard(f); err != nil {

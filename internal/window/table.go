@@ -8,8 +8,8 @@ import (
 	"github.com/pgahead/pgahead/page"
 )
 
-// entryCost is what a page costs in the table, its fork's list and the free
-// space list, with room for the lists to have just been doubled.
+// entryCost is what a page costs in the table, its fork's list, the free
+// space list and the sort, with room for the lists to have just been doubled.
 const entryCost = 96
 
 type entryFlags uint8
@@ -24,12 +24,13 @@ const (
 
 // entry is a page that the window knows. It has a frame, a chain or neither.
 type entry struct {
-	fork  uint32
-	block page.Number
-	frame frame
-	batch uint32 // the last that changes the frame
-	chain chain
-	flags entryFlags
+	fork    uint32
+	block   page.Number
+	frame   frame
+	batch   uint32 // the last that changes the frame
+	chain   chain
+	backlog uint16 // the bytes that wait in the frame's
+	flags   entryFlags
 }
 
 // table finds entries by fork and block, with open addressing. Entries are

@@ -19,10 +19,6 @@ import (
 // without naming their pages. So the caller's goroutine reads those pages when
 // they are first needed and changes them itself, in WAL order.
 
-// setsVisible reports whether rec is Heap2's VISIBLE, the one record that
-// extends a map to reach its page.
-func setsVisible(rec *wal.Record) bool { return rec.Rmgr == wal.Heap2 && rec.Info&0x70 == 0x40 }
-
 // mapEntry returns the entry of a page of a visibility map, with a frame. As in
 // the server, a damaged page reads as zeros, which is always safe.
 func (w *Window) mapEntry(ctx context.Context, f *fork, block page.Number, read bool) (*entry, error) {
@@ -50,7 +46,7 @@ func (w *Window) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *
 	if err != nil {
 		return err
 	}
-	changed, err := apply(&w.env, rec, blk, w.arena.page(e.frame))
+	changed, err := w.player.apply(rec, blk, w.arena.page(e.frame))
 	if errors.Is(err, rmgr.ErrNewPage) {
 		f.miss(blk.Number, rec.LSN)
 		return nil
@@ -105,7 +101,7 @@ func (w *Window) growMap(ctx context.Context, f *fork, block page.Number) error 
 	if err := w.materialise(f); err != nil {
 		return err
 	}
-	for p := &w.env.Scratch; from <= block; from++ {
+	for p := &w.player.env.Scratch; from <= block; from++ {
 		p.Init(0)
 		if err := w.writePage(ctx, f, from, p); err != nil {
 			return err

@@ -2,13 +2,14 @@
 // writes each page once, in file order.
 //
 // A page whose first change is an image or an initialisation needs nothing
-// from the disk. It gets a frame, and workers apply its changes as they come.
-// Any other page gets a chain: copies of its records, applied when the page is
-// read at the flush. An image throws the chain before it away.
+// from the disk. It gets a frame, and workers apply its changes as they come, or
+// later from its backlog. Any other page gets a chain: copies of its records,
+// applied when the page is read at the flush. An image throws the chain or the
+// backlog before it away.
 //
-//	arena:  | frames ->              free              <- chains |
+//	arena:  | frames ->          free          <- chains | backlogs |
 //
-// When the two meet, the window is flushed and starts again. Pages that a bulk
+// When frames and chains meet, the window is flushed and starts again. Pages that a bulk
 // load has filled and left are written early, while WAL is still being read.
 //
 // One goroutine calls every method, and makes every decision. Workers and lanes
@@ -23,11 +24,9 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/heap"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/redo/vm"
-	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -60,9 +59,12 @@ type Window struct {
 	lanes   *lanes
 	behind  behind
 
-	env      redo.Env // for the pages that the caller's goroutine changes itself
+	intake intake
+
+	player   *player // for the pages that the caller's goroutine changes itself
 	clears   []vm.Clear
-	tearable bool // no image in the WAL would repair a torn write
+	order    []uint64 // of the pages being written
+	tearable bool     // no image in the WAL would repair a torn write
 	written  int64
 }
 
@@ -71,7 +73,7 @@ func New(cfg Config) (*Window, error) {
 	if cfg.Memory < MinMemory {
 		return nil, fmt.Errorf("replay needs at least %d MB of memory", MinMemory>>20)
 	}
-	w := &Window{cfg: cfg, env: redo.Env{HintsLogged: cfg.HintsLogged}}
+	w := &Window{cfg: cfg, player: newPlayer(&cfg)}
 	tableBytes, laneBytes := cfg.Memory/12, max(cfg.Memory/16, minLaneBytes)
 	var err error
 	if w.table, err = newTable(tableBytes); err != nil {
@@ -83,7 +85,7 @@ func New(cfg Config) (*Window, error) {
 	if w.lanes, err = startLanes(&w.cfg, w.arena, laneBytes); err != nil {
 		return nil, errors.Join(err, w.arena.close(), w.table.close())
 	}
-	w.workers = startWorkers(cfg.Jobs, cfg.HintsLogged)
+	w.workers = startWorkers(&w.cfg, w.player, w.arena)
 	return w, nil
 }
 
@@ -102,15 +104,18 @@ func (w *Window) PagesWritten() int64 { return w.written }
 func (w *Window) WithoutImages() { w.tearable = true }
 
 // Add takes in the page changes of the next record. It must see every record,
-// each from a wal.Reader whose Retain is at least this package's.
+// each from a wal.Reader whose Retain is at least this package's. An error may
+// be about an earlier record.
 func (w *Window) Add(ctx context.Context, rec *wal.Record) error {
 	if len(rec.Blocks) > 0 {
-		if err := w.addBlocks(ctx, rec); err != nil {
-			return err
-		}
+		w.intake.add(rec)
 	}
-	if !w.workers.due(rec.End) {
+	due := w.workers.due(rec.End)
+	if !due && len(w.intake.records) < intakeRecords {
 		return nil
+	}
+	if err := w.takeIn(ctx); err != nil || !due {
+		return err
 	}
 	if err := w.workers.dispatch(rec.End); err != nil {
 		return err
@@ -164,7 +169,7 @@ func (w *Window) addBlock(ctx context.Context, rec *wal.Record, index int, copie
 	f.wanted = true
 	whole := blk.WillInit || blk.Image.Applies()
 	if blk.Number >= f.size {
-		if !whole && !(blk.Fork == wal.VisibilityFork && setsVisible(rec)) {
+		if !rmgr.Creates(rec, blk) {
 			f.miss(blk.Number, rec.LSN)
 			return nil
 		}
@@ -186,24 +191,26 @@ func (w *Window) addBlock(ctx context.Context, rec *wal.Record, index int, copie
 	if (rec.Rmgr == wal.Heap || rec.Rmgr == wal.Heap2) && heap.TracksFreeSpace(rec, blk) {
 		e.flags |= tracksFreeSpace
 	}
+	e.flags |= dirty
 	switch {
-	case e.frame != noFrame:
-	case whole:
+	case whole && e.frame == noFrame:
 		e.frame, e.chain = w.arena.takeFrame(), chain{}
 		w.noteFresh(f, id)
-	default:
+	case whole:
+		e.backlog = 0
+	case e.frame == noFrame:
 		if copies.chained == 0 {
 			copies.chained = w.arena.keep(rec)
 		}
-		w.arena.link(&e.chain, copies.chained, index, len(rec.Raw))
-		e.flags |= dirty
-		if e.chain.bytes > longChain {
+		if w.arena.link(&e.chain, copies.chained, index, len(rec.Raw)); e.chain.bytes > longChain {
 			return w.applyEarly(ctx, f, e)
 		}
 		return nil
+	case w.postpone(e, rec, index):
+		return nil
 	}
-	e.flags |= dirty
-	e.batch = w.workers.queue(rec, index, &copies.queued, e.frame, w.arena.page(e.frame))
+	t := task{frame: e.frame, backlog: e.backlog, block: uint8(index), whole: whole}
+	e.batch, e.backlog = w.workers.queue(rec, t, &copies.queued), 0
 	return nil
 }
 
@@ -221,8 +228,7 @@ func (w *Window) applyEarly(ctx context.Context, f *fork, e *entry) error {
 	if err := verify(w.cfg.Dir, f.key, e.block, p); err != nil {
 		return err
 	}
-	var rec wal.Record
-	missing, err := w.arena.replay(&w.env, &rec, w.cfg.Dir.Control.Version, e.chain, p)
+	missing, err := w.arena.replay(w.player, e.chain, p)
 	if missing != 0 {
 		f.miss(e.block, missing)
 	}
@@ -230,23 +236,18 @@ func (w *Window) applyEarly(ctx context.Context, f *fork, e *entry) error {
 	return err
 }
 
-// Settle waits until every change to a page in memory has been applied, so
-// that no record is in use.
-func (w *Window) Settle() error {
+// Settle waits until every record has been applied or copied, so that none is in use.
+func (w *Window) Settle(ctx context.Context) error {
+	if err := w.takeIn(ctx); err != nil {
+		return err
+	}
+	return w.settleWorkers()
+}
+
+func (w *Window) settleWorkers() error {
 	err := w.workers.settle()
 	for _, m := range w.workers.takeMissing() {
 		w.forks.byKey[m.key].miss(m.block, m.lsn)
 	}
 	return err
-}
-
-// apply replays one reference, and checks the result if the record was logged
-// with wal_consistency_checking.
-func apply(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) (changed bool, err error) {
-	const checkConsistency = 0x02
-	changed, err = rmgr.Apply(env, rec, blk, p)
-	if changed && err == nil && rec.Info&checkConsistency != 0 {
-		err = rmgr.Compare(rec, blk, p)
-	}
-	return changed, err
 }

@@ -3,9 +3,7 @@ package window
 import (
 	"cmp"
 	"errors"
-	"sync"
 
-	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -20,17 +18,19 @@ const (
 	batchBytes   = 512 << 10
 	batchRecords = 4096
 
-	// framesPerShare gives each huge page of the arena to one worker, so
-	// that only one of them waits for the kernel to supply it.
+	// framesPerShare gives each huge page of the arena to one track, so
+	// that only one core waits for the kernel to supply it.
 	framesPerShare = 256
+	tracksPerJob   = 2
 )
 
 // task is one reference of a batch's record, and the frame that it changes.
 type task struct {
-	page   *page.Page
-	record int32
-	block  uint8
-	whole  bool // the page's old content does not matter
+	frame   frame
+	record  int32
+	backlog uint16 // to apply first
+	block   uint8
+	whole   bool // the page's old content does not matter
 }
 
 // batch is the changes to frames in a short stretch of WAL. The records point
@@ -39,12 +39,11 @@ type batch struct {
 	start   wal.LSN
 	records []wal.Record
 	blocks  []wal.Block
-	shares  []share // one a worker
-	running sync.WaitGroup
+	shares  []share // one a track
+	left    int     // shares yet to run
 }
 
 type share struct {
-	batch   *batch
 	tasks   []task
 	missing []missingPage
 	err     error
@@ -58,48 +57,41 @@ type missingPage struct {
 	lsn   wal.LSN
 }
 
-// workers apply changes to frames. A frame always goes to the same worker,
-// which keeps its changes in order.
+// workers gather changes to frames in batches, for a crew to apply.
 type workers struct {
 	ring     [batches]batch
 	current  uint32 // the number of the batch being filled
 	finished uint32 // every batch before this one is done
-	inboxes  []chan *share
-	running  sync.WaitGroup
+	crew     crew
 	missing  []missingPage
 }
 
-func startWorkers(count int, hintsLogged bool) *workers {
-	w := &workers{inboxes: make([]chan *share, count)}
+// startWorkers counts the caller's goroutine, which uses pl, as one of the jobs.
+func startWorkers(cfg *Config, pl *player, a *arena) *workers {
+	w, tracks := &workers{}, tracksPerJob*cfg.Jobs
 	for i := range w.ring {
-		w.ring[i].shares = make([]share, count)
+		w.ring[i].shares = make([]share, tracks)
 	}
-	for i := range w.inboxes {
-		inbox := make(chan *share, batches)
-		w.inboxes[i] = inbox
-		w.running.Go(func() {
-			env := &redo.Env{HintsLogged: hintsLogged}
-			for s := range inbox {
-				s.run(env)
-				s.batch.running.Done()
-			}
-		})
-	}
+	w.crew = crew{ring: &w.ring, arena: a, player: pl, tracks: make([]track, tracks)}
+	w.crew.start(cfg)
 	return w
 }
 
-func (s *share) run(env *redo.Env) {
-	tasks, records := s.tasks, s.batch.records
-	for i, t := range tasks {
+func (s *share) run(pl *player, a *arena, records []wal.Record) {
+	for i, t := range s.tasks {
 		if i%touchAhead == 0 {
-			s.touched = touch(tasks[i:min(i+touchAhead, len(tasks))])
+			s.touched = touch(a, s.tasks[i:min(i+touchAhead, len(s.tasks))])
 		}
-		rec := &records[t.record]
+		rec, p := &records[t.record], a.page(t.frame)
 		blk := &rec.Blocks[t.block]
-		switch _, err := apply(env, rec, blk, t.page); {
+		missing, err := pl.catchUp(a.backlog(t.frame)[:t.backlog], p)
+		if err == nil {
+			_, err = pl.apply(rec, blk, p)
+		}
+		switch {
 		case err == nil:
 		case errors.Is(err, rmgr.ErrNewPage):
-			s.missing = append(s.missing, missingPage{forkKey{blk.Relation, blk.Fork}, blk.Number, rec.LSN})
+			s.missing = append(s.missing, missingPage{forkKey{blk.Relation, blk.Fork}, blk.Number, cmp.Or(missing, rec.LSN)})
 		default:
 			s.err = err
 			return
@@ -112,30 +104,31 @@ const touchAhead = 8
 // touch loads the header and line pointers of the next tasks' pages, so that
 // the processor waits for them together and not in turn. The result only keeps
 // the compiler from dropping the loads.
-func touch(tasks []task) (sum byte) {
+func touch(a *arena, tasks []task) (sum byte) {
 	for _, t := range tasks {
-		if !t.whole {
-			sum += t.page[0] + t.page[64] + t.page[128] + t.page[192]
+		if p := a.page(t.frame); !t.whole {
+			sum += p[0] + p[64] + p[128] + p[192]
 		}
 	}
 	return sum
 }
 
-// queue adds one reference of rec to the current batch, whose number it
-// returns. queued remembers the record's place for its other references.
-func (w *workers) queue(rec *wal.Record, block int, queued *int32, f frame, p *page.Page) uint32 {
+// queue adds a task for rec to the current batch, whose number it returns.
+// queued remembers the record's place for its other references.
+func (w *workers) queue(rec *wal.Record, t task, queued *int32) uint32 {
 	b := &w.ring[w.current%batches]
 	if *queued < 0 {
 		*queued = int32(len(b.records))
-		first := len(b.blocks)
-		b.blocks = append(b.blocks, rec.Blocks...)
-		b.records = append(b.records, *rec)
-		b.records[*queued].Blocks = b.blocks[first:]
+		b.records, b.blocks = appendRecord(b.records, b.blocks, rec)
 	}
-	s := &b.shares[uint32(f)/framesPerShare%uint32(len(b.shares))]
-	s.tasks = append(s.tasks, task{p, *queued, uint8(block), rec.Blocks[block].WillInit || rec.Blocks[block].Image.Applies()})
+	t.record = *queued
+	s := &b.shares[uint32(t.frame)/framesPerShare%uint32(len(b.shares))]
+	s.tasks = append(s.tasks, t)
 	return w.current
 }
+
+// done reports whether the batch with that number has been applied.
+func (w *workers) done(batch uint32) bool { return batch-w.finished > w.current-w.finished }
 
 // due reports whether the current batch is full, with WAL read up to end.
 func (w *workers) due(end wal.LSN) bool {
@@ -147,13 +140,8 @@ func (w *workers) due(end wal.LSN) bool {
 // could expire before the next one is due.
 func (w *workers) dispatch(end wal.LSN) error {
 	b := &w.ring[w.current%batches]
-	for i := range b.shares {
-		if s := &b.shares[i]; len(s.tasks) > 0 {
-			s.batch = b
-			b.running.Add(1)
-			w.inboxes[i] <- s
-		}
-	}
+	b.left = len(b.shares)
+	w.crew.handOut()
 	w.current++
 	var err error
 	for w.finished != w.current && (w.current-w.finished == batches || end-w.ring[w.finished%batches].start > Retain-batchBytes) {
@@ -165,7 +153,7 @@ func (w *workers) dispatch(end wal.LSN) error {
 
 func (w *workers) finishOldest() (err error) {
 	b := &w.ring[w.finished%batches]
-	b.running.Wait()
+	w.crew.await(b)
 	for i := range b.shares {
 		s := &b.shares[i]
 		err, w.missing = cmp.Or(err, s.err), append(w.missing, s.missing...)
@@ -193,9 +181,4 @@ func (w *workers) takeMissing() []missingPage {
 	return missing
 }
 
-func (w *workers) stop() {
-	for _, inbox := range w.inboxes {
-		close(inbox)
-	}
-	w.running.Wait()
-}
+func (w *workers) stop() { w.crew.stop() }
