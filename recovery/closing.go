@@ -86,20 +86,33 @@ func (r *replayer) resumeWriting(ctx context.Context, tli wal.Timeline, at wal.L
 	c, start := &r.control, walfmt.PageStart(at)
 	head := make([]byte, at-start)
 	if len(head) > 0 {
-		content, err := r.segmentStart(ctx, at)
-		if err != nil {
-			return nil, err
-		}
-		defer content.Close()
-		if _, err = io.CopyN(io.Discard, content, int64(start-c.SegmentSize.Start(at))); err == nil {
-			_, err = io.ReadFull(content, head)
-		}
-		if err != nil {
+		if err := r.readWAL(ctx, head, start); err != nil {
 			return nil, fmt.Errorf("reading the last page of WAL again: %w", err)
 		}
 	}
 	log := walfmt.Log{Version: uint8(c.Version), SystemID: c.SystemID, SegmentSize: uint32(c.SegmentSize), Timeline: uint32(tli)}
 	return walfmt.NewWriter(log, start, head, r.last), nil
+}
+
+// readWAL fills p with the WAL at a position. It must lie within one segment.
+func (j *job) readWAL(ctx context.Context, p []byte, at wal.LSN) error {
+	_, segment, err := j.findSegment(ctx, at+wal.LSN(len(p))-1)
+	if err != nil {
+		return err
+	}
+	offset := int64(at - j.control.SegmentSize.Start(at))
+	if segment.Content != nil {
+		if _, err = io.CopyN(io.Discard, segment.Content, offset); err == nil {
+			_, err = io.ReadFull(segment.Content, p)
+		}
+		return errors.Join(err, segment.Content.Close())
+	}
+	file, err := j.fs.Open(segment.Path, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	_, err = file.ReadAt(ctx, p, offset)
+	return errors.Join(err, file.Close())
 }
 
 // segmentStart returns the bytes of the segment that holds the WAL just before end.
