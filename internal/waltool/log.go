@@ -142,7 +142,9 @@ func open(ctx context.Context, path string, opt Options) (*Log, error) {
 // list settles which directory is meant, and returns its names in order.
 func (l *Log) list() ([]string, error) {
 	info, err := os.Stat(l.dir)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w; name a data directory, a directory of WAL, or a segment", l.dir, fs.ErrNotExist)
+	} else if err != nil {
 		return nil, err
 	}
 	if !info.IsDir() {
