@@ -25,6 +25,9 @@ const (
 	Prefetch Kind = "prefetch" // the default server, with pgahead prefetch in place of its own
 )
 
+// recovers reports whether pgahead does the replay.
+func (k Kind) recovers() bool { return k == Pgahead || k == InPlace }
+
 // Kinds lists them all.
 var Kinds = []Kind{Pgahead, InPlace, Tuned, Default, Prefetch}
 
@@ -58,8 +61,6 @@ type contender struct {
 	flags    []string // pgahead's
 }
 
-func (c contender) recovers() bool { return c.kind == Pgahead || c.kind == InPlace }
-
 // tuned returns the fastest settings known for the server's own recovery.
 func (v Variant) tuned() []string {
 	settings := []string{fmt.Sprintf("shared_buffers=%dMB", min(4<<30, machine.DefaultMemory())>>20)}
@@ -72,12 +73,18 @@ func (v Variant) tuned() []string {
 	return settings
 }
 
+// fixedSettings returns those that are not swept. They hold for the server that
+// starts after pgahead too.
+func (o Options) fixedSettings() []string {
+	return combinations("", slices.DeleteFunc(slices.Clone(o.Settings), func(s Sweep) bool { return len(s.Values) != 1 }))[0]
+}
+
 func (o Options) contenders(w Workload, installs []pgserver.Install) (list []contender) {
 	for _, kind := range o.Kinds {
 		if kind == Pgahead || kind == InPlace && w == Archive && o.RestoreDelay == 0 {
 			name := map[Kind]string{Pgahead: "pgahead", InPlace: "pgahead --archive"}[kind]
 			for _, flags := range combinations("--", o.Flags) {
-				list = append(list, contender{join(name, flags), kind, installs[0], o.tuned(), flags})
+				list = append(list, contender{join(name, flags), kind, installs[0], append(o.tuned(), o.fixedSettings()...), flags})
 			}
 		} else if kind != InPlace {
 			for n, install := range installs {
@@ -123,7 +130,7 @@ func (c contender) check(ctx context.Context, lab *bench.Lab, v Variant) error {
 	if out, err := pgserver.Command(ctx, c.install.Program("postgres"), args...).CombinedOutput(); err != nil {
 		return bench.Refusef("PostgreSQL in %s refuses the settings of %q: %s", c.install.Bin, c.name, strings.TrimSpace(string(out)))
 	}
-	if c.recovers() {
+	if c.kind.recovers() {
 		args := slices.Concat([]string{"recover"}, c.flags, []string{"--help"})
 		if out, err := pgserver.Command(ctx, lab.Pgahead, args...).CombinedOutput(); err != nil {
 			return bench.Refusef("cannot run %q: %w: %s", c.name, err, strings.TrimSpace(string(out)))

@@ -118,7 +118,7 @@ func (h heat) bound(e entry) string {
 	mean := func(field func(trial) float64) float64 { return report.SummarizeBy(e.trials, field).Mean }
 	cores, fetching := 1.0, h.RestoreDelay.Seconds()*float64(h.pristine.WALBytes)/segmentSize
 	cpu := "one core"
-	if e.recovers() {
+	if e.kind.recovers() {
 		cpu, cores, fetching = "all cores", float64(runtime.GOMAXPROCS(0)), 0
 	}
 	name, busiest := "latency", 0.6*mean(func(t trial) float64 { return t.ready })

@@ -32,7 +32,7 @@ type Options struct {
 	Scales       []int        // 0 is the workload's own
 	Caches       []disk.Cache // cold or cached
 	Kinds        []Kind
-	Settings     []Sweep       // of the server, where it does the replay
+	Settings     []Sweep       // of the server; swept only where it does the replay
 	Flags        []Sweep       // of pgahead recover, without their dashes
 	Chunks       []int         // bytes in each read of pgahead prefetch
 	RestoreDelay time.Duration // added to each call of restore_command
@@ -55,6 +55,12 @@ func (o *Options) complete(installs []pgserver.Install) error {
 		if len(o.contenders(w, installs)) == 0 {
 			return bench.Refusef("no contender is left for the %s workload: in-place needs an archive and no restore delay", w)
 		}
+	}
+	if len(o.Flags) > 0 && !slices.ContainsFunc(o.Kinds, Kind.recovers) {
+		return bench.Refusef("--flag needs the contender pgahead or in-place")
+	}
+	if len(o.fixedSettings()) < len(o.Settings) && !slices.ContainsFunc(o.Kinds, func(k Kind) bool { return !k.recovers() }) {
+		return bench.Refusef("--set with several values needs a contender in which the server replays")
 	}
 	if o.RestoreDelay < 0 || o.RestoreDelay > 0 && !slices.Contains(o.Workloads, Archive) {
 		return bench.Refusef("a restore delay must be positive, and needs --workload archive")

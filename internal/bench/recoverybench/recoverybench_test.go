@@ -94,15 +94,18 @@ func TestWrongResultIsReported(t *testing.T) {
 func TestBadInputIsRefusedBeforeGenerating(t *testing.T) {
 	dir := pgtest.Dir(t)
 	for flags, want := range map[string]string{
-		"--set no_such_setting=1":   "no_such_setting",
-		"--flag io-method=pigeon":   "pigeon",
-		"--scale 20000 --repeat 99": "disk space",
-		"--pg-bin /nonexistent":     "no PostgreSQL server",
-		"--volume gp3":              "capped volume needs",
-		"--volume 3000":             "6000,250MB",
-		"--html /nonexistent/x":     "--html",
-		"--restore-delay 1s":        "--workload archive",
-		"--contenders in-place":     "no contender",
+		"--set no_such_setting=1":                      "no_such_setting",
+		"--flag io-method=pigeon":                      "pigeon",
+		"--scale 20000 --repeat 99":                    "disk space",
+		"--pg-bin /nonexistent":                        "no PostgreSQL server",
+		"--volume gp3":                                 "capped volume needs",
+		"--volume 3000":                                "6000,250MB",
+		"--html /nonexistent/x":                        "--html",
+		"--restore-delay 1s":                           "--workload archive",
+		"--contenders tuned --flag jobs=1":             "--flag needs",
+		"--contenders pgahead --set work_mem=1MB,2MB":  "several values",
+		"--contenders pgahead --set no_such_setting=1": "no_such_setting",
+		"--contenders in-place":                        "no contender",
 	} {
 		out := pgtest.Pgahead(t, once(dir, strings.Fields(flags)...)...)
 		if left, _ := os.ReadDir(dir); out.Status != 2 || !strings.Contains(out.Stderr, want) || len(left) > 0 {

@@ -152,6 +152,9 @@ func (h heat) addTable(title string, fields []field, entries []entry) *report.Ta
 
 func (e *experiment) addNotes() {
 	e.report.Notef("Tuned is %s. pgahead's time includes starting that server.", strings.Join(e.tuned(), " "))
+	if fixed := e.fixedSettings(); len(fixed) > 0 {
+		e.report.Notef("Every server had %s.", strings.Join(fixed, " "))
+	}
 	e.report.Notef("Limit is the time to read the WAL, unless cached, at %s and then write each page once at %s.",
 		report.Rate.Text(e.speed.read), report.Rate.Text(e.speed.write))
 	if e.lab.Volume == nil {

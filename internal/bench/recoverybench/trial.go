@@ -40,7 +40,7 @@ func (h heat) time(ctx context.Context, c contender, cluster *pgserver.Cluster) 
 	before, counted := device.Traffic()
 	cpu, start := bench.ChildrenCPU(), time.Now()
 
-	if c.recovers() {
+	if c.kind.recovers() {
 		if err := h.recover(ctx, c, cluster, &t); err != nil {
 			return t, err
 		}
