@@ -34,6 +34,7 @@ type File struct {
 	engines          map[engineKey]*engine
 	ringFailure      error
 	memory           []byte
+	used             int // of memory, by trials
 	hugePages        bool
 	closers          []func() error
 }
@@ -56,7 +57,7 @@ func Create(dir string, hugePages bool) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{buffered: buffered, hugePages: hugePages, engines: map[engineKey]*engine{}, closers: []func() error{buffered.Close}}
+	f := &File{buffered: buffered, used: LargestRead, hugePages: hugePages, engines: map[engineKey]*engine{}, closers: []func() error{buffered.Close}}
 	if err := errors.Join(f.open(), os.Remove(buffered.Name())); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
@@ -101,17 +102,22 @@ func (f *File) reserveMemory() error {
 	return os.NewSyscallError("mmap", err)
 }
 
-// renewMemory gives a trial buffers that have been touched. Some devices are
-// much faster on pages that happen to be neighbours in physical memory, so
-// ordinary pages are drawn anew, and that luck shows as variance and not as bias.
-func (f *File) renewMemory(size int) error {
-	if !f.hugePages {
+// buffers returns touched memory for a trial. Some devices are much faster on
+// pages that happen to be neighbours in physical memory. So each trial gets
+// ordinary pages that are new, and that luck shows as variance and not as bias.
+func (f *File) buffers(size int) ([]byte, error) {
+	if f.hugePages {
+		f.used = 0
+	} else if f.used+size > len(f.memory) {
 		if err := unix.Madvise(f.memory, unix.MADV_DONTNEED); err != nil {
-			return os.NewSyscallError("madvise", err)
+			return nil, os.NewSyscallError("madvise", err)
 		}
+		f.used = 0
 	}
-	clear(f.memory[:size])
-	return nil
+	b := f.memory[f.used:][:size]
+	f.used += size
+	clear(b)
+	return b, nil
 }
 
 // Fill writes the file up to size, or until the time is over if that is not

@@ -77,7 +77,8 @@ func (f *File) Measure(ctx context.Context, l Load, lead, window time.Duration) 
 			return Result{}, err
 		}
 	}
-	if err := f.renewMemory(l.Size * l.Depth); err != nil {
+	memory, err := f.buffers(l.Size * l.Depth)
+	if err != nil {
 		return Result{}, err
 	}
 	drive := f.driveEngine
@@ -88,7 +89,7 @@ func (f *File) Measure(ctx context.Context, l Load, lead, window time.Duration) 
 		}
 	}
 	cpu := bench.OwnCPU()
-	t := &trial{Load: l, slots: f.size / int64(l.Size), start: time.Now(), from: lead, until: lead + window}
+	t := &trial{Load: l, memory: memory, slots: f.size / int64(l.Size), start: time.Now(), from: lead, until: lead + window}
 	t.first = rand.Int64N(t.slots)
 	if err := drive(ctx, t); err != nil {
 		return Result{}, err
@@ -104,6 +105,7 @@ func (f *File) Measure(ctx context.Context, l Load, lead, window time.Duration) 
 // A trial hands out a load's offsets and counts its reads.
 type trial struct {
 	Load
+	memory       []byte
 	slots, first int64 // places for a read, and where a pass starts
 	start        time.Time
 	from, until  time.Duration
@@ -160,7 +162,7 @@ func (f *File) driveThreads(ctx context.Context, t *trial) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range t.Depth {
 		group.Go(func() error {
-			buffer := f.memory[i*t.Size:][:t.Size]
+			buffer := t.memory[i*t.Size:][:t.Size]
 			for offset, ok := t.next(); ok && ctx.Err() == nil; offset, ok = t.next() {
 				if _, err := file.ReadAt(buffer, offset); err != nil {
 					return err
@@ -185,7 +187,7 @@ func (f *File) driveEngine(ctx context.Context, t *trial) (err error) {
 	e := f.engines[key]
 	var idle, busy []*aio.Op
 	for i := range t.Depth {
-		idle = append(idle, &aio.Op{File: e.file, Buffers: [][]byte{f.memory[i*t.Size:][:t.Size]}})
+		idle = append(idle, &aio.Op{File: e.file, Buffers: [][]byte{t.memory[i*t.Size:][:t.Size]}})
 	}
 	for {
 		old := len(busy)
