@@ -57,15 +57,24 @@ type Ring struct {
 
 // New makes a ring on which batch requests can be staged at a time, and depth
 // be in flight. The caller keeps to both. Its error gives the likely cause.
-func New(batch, depth int) (*Ring, error) {
+func New(batch, depth int) (*Ring, error) { return newRing(batch, depth, true) }
+
+// NewUnwatched is New for a caller that uses Await and never Watch. Its
+// completions wake no other thread.
+func NewUnwatched(batch, depth int) (*Ring, error) { return newRing(batch, depth, false) }
+
+func newRing(batch, depth int, watched bool) (*Ring, error) {
 	p := params{flags: setupCQSize, cqEntries: uint32(max(depth, batch))}
 	fd, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, uintptr(batch), uintptr(unsafe.Pointer(&p)), 0)
 	if errno != 0 {
 		return nil, explain(errno)
 	}
 	// A file that is non-blocking when it is made joins the poller.
-	err := unix.SetNonblock(int(fd), true)
+	err := unix.SetNonblock(int(fd), watched)
 	r := &Ring{fd: int(fd), file: os.NewFile(fd, "io_uring")}
+	if err == nil && watched {
+		err = r.file.SetReadDeadline(time.Time{}) // fails if the poller refused it
+	}
 	if err == nil {
 		err = r.attach(&p)
 	}
@@ -102,12 +111,9 @@ func (r *Ring) attach(p *params) (err error) {
 	return nil
 }
 
-// probe makes sure that the ring can be entered and watched: a filter may allow
-// it to be set up and no more.
+// probe makes sure that the ring can be entered: a filter may allow it to be
+// set up and no more.
 func (r *Ring) probe() error {
-	if err := r.file.SetReadDeadline(time.Time{}); err != nil {
-		return err
-	}
 	r.Stage(Request{Op: Nop})
 	if err := r.enter(); err != nil {
 		return err
@@ -189,6 +195,12 @@ func (r *Ring) enter() error {
 			return unix.EAGAIN
 		}
 	}
+}
+
+// Await blocks the thread until there is a completion, or a signal comes.
+func (r *Ring) Await() {
+	const getEvents = 1
+	_, _, _ = unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), 0, 1, getEvents, 0, 0)
 }
 
 // Next takes a completion if there is one. It makes no system call.

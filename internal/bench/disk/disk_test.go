@@ -5,8 +5,6 @@ import (
 	"slices"
 	"testing"
 	"time"
-
-	"github.com/pgahead/pgahead/aio"
 )
 
 func TestColdLoadVisitsEachPlaceOnce(t *testing.T) {
@@ -52,8 +50,5 @@ func TestEveryDriverReadsANamelessFile(t *testing.T) {
 				t.Errorf("%+v: %+v, %v", l, r, err)
 			}
 		}
-	}
-	if direct := f.engines[engineKey{aio.Auto, aio.DirectOn}].Stats().DirectReads; direct == 0 && f.HasDirect() {
-		t.Error("the direct load did not read directly")
 	}
 }

@@ -23,8 +23,7 @@ func (f *File) MeasureWithFio(ctx context.Context, l Load, lead, window time.Dur
 		"--time_based", fmt.Sprintf("--ramp_time=%dus", lead.Microseconds()), fmt.Sprintf("--runtime=%dus", window.Microseconds()))
 	cmd.ExtraFiles = []*os.File{f.buffered} // the file has no name
 	if l.Driver == Async {
-		cmd.Args = append(cmd.Args, "--ioengine=io_uring", fmt.Sprint("--iodepth=", l.Depth),
-			fmt.Sprint("--iodepth_batch_submit=", l.Depth), fmt.Sprint("--iodepth_batch_complete_max=", l.Depth))
+		cmd.Args = append(cmd.Args, "--ioengine=io_uring", fmt.Sprint("--iodepth=", l.Depth))
 	}
 	if f.hugePages {
 		cmd.Args, cmd.Env = append(cmd.Args, "--iomem_align=2m"), append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")

@@ -82,7 +82,9 @@ func (f *File) Measure(ctx context.Context, l Load, lead, window time.Duration) 
 		return Result{}, err
 	}
 	drive := f.driveEngine
-	if l.Driver == Threads {
+	if l.Driver == Async && l.Cache == Direct && f.ringFailure == nil {
+		drive = f.driveRing
+	} else if l.Driver == Threads {
 		drive = f.driveThreads
 		if l.Depth > 1 { // or each would have to wait for the scheduler to notice that another is blocked
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + l.Depth))
