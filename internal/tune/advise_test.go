@@ -91,6 +91,11 @@ func TestCaps(t *testing.T) {
 	if !l.IOPS.Capped || !l.Bandwidth.Capped || math.Abs(l.IOPS.PerSecond/3000-1) > 0.02 || math.Abs(l.Bandwidth.PerSecond/(125<<20)-1) > 0.02 {
 		t.Errorf("a capped volume gave %+v", l)
 	}
+	burst := cloudDisk.survey(&server{major: 18})
+	burst.windows.last().samples[0] *= 1.6
+	if l := burst.limits().Bandwidth; !l.Capped || math.Abs(l.PerSecond/(125<<20)-1) > 0.02 {
+		t.Errorf("a capped volume with one burst gave %+v", l)
+	}
 	onlyBandwidth := volume{latency: 10 * time.Microsecond, iops: 1e9, bandwidth: 125 << 20}
 	if l := onlyBandwidth.result(server{major: 18}).Limits; l.IOPS.Capped || !l.Bandwidth.Capped {
 		t.Errorf("a cap on bandwidth alone gave %+v", l)
