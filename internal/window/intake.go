@@ -24,9 +24,7 @@ func (in *intake) add(rec *wal.Record) {
 // appendRecord copies rec, whose references go to blocks. Its bytes stay where they are.
 func appendRecord(records []wal.Record, blocks []wal.Block, rec *wal.Record) ([]wal.Record, []wal.Block) {
 	first := len(blocks)
-	for i := range rec.Blocks {
-		blocks = append(blocks, rec.Blocks[i])
-	}
+	blocks = append(blocks, rec.Blocks...)
 	records = append(records, *rec)
 	records[len(records)-1].Blocks = blocks[first:]
 	return records, blocks
