@@ -143,7 +143,7 @@ func open(ctx context.Context, path string, opt Options) (*Log, error) {
 func (l *Log) list() ([]string, error) {
 	info, err := os.Stat(l.dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s: %w; name a data directory, a directory of WAL, or a segment", l.dir, fs.ErrNotExist)
+		return nil, fmt.Errorf("%s: %w; name a data directory, a directory of WAL, or a segment", l.dir, errors.Unwrap(err))
 	} else if err != nil {
 		return nil, err
 	}
