@@ -37,6 +37,8 @@ func TestPgBackRest(t *testing.T) {
 	backrest("stanza-create", "--pg1-port="+primary.Value("show port"))
 	createTable(primary)
 	backrest("backup", "--pg1-port="+primary.Value("show port"))
+	// pgBackRest compares whole seconds, and takes only a backup that ended before the target.
+	primary.Value("select pg_sleep_until(date_trunc('second', clock_timestamp()) + interval '1 second')")
 	for range 4 {
 		churn(primary)
 	}
