@@ -177,19 +177,20 @@ func (x *experiment) measure(ctx context.Context, title, key string, loads []dis
 			duration /= 4
 		}
 		for _, i := range rand.Perm(len(loads)) { // so that drift favours none
-			result, err := x.file.Measure(ctx, loads[i], duration/8, duration)
+			var result disk.Result
+			var fio float64
+			var err error
+			if counted && withFio {
+				result, fio, err = x.file.MeasureWithFio(ctx, loads[i], duration/8, duration)
+			} else {
+				result, err = x.file.Measure(ctx, loads[i], duration/8, duration)
+			}
 			if err != nil {
 				return err
 			}
 			if s := &samples[i]; counted {
-				s.bytes, s.reads, s.cpu = append(s.bytes, result.BytesPerSecond), append(s.reads, result.ReadsPerSecond), append(s.cpu, result.CPU)
-			}
-			if counted && withFio {
-				rate, err := x.file.MeasureWithFio(ctx, loads[i], duration/8, duration)
-				if err != nil {
-					return err
-				}
-				samples[i].fio = append(samples[i].fio, rate)
+				s.bytes, s.reads = append(s.bytes, result.BytesPerSecond), append(s.reads, result.ReadsPerSecond)
+				s.cpu, s.fio = append(s.cpu, result.CPU), append(s.fio, fio)
 			}
 		}
 		return nil

@@ -13,8 +13,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/bench"
 )
@@ -33,9 +31,7 @@ type File struct {
 	buffered, direct *os.File // direct is nil if the file system refuses
 	engines          map[engineKey]*engine
 	ringFailure      error
-	memory           []byte
-	used             int // of memory, by trials
-	hugePages        bool
+	memory           *pool
 	closers          []func() error
 }
 
@@ -50,21 +46,25 @@ type engine struct {
 }
 
 // Create makes an empty scratch file in dir. Reads go into huge pages if
-// hugePages is set, and else into ordinary memory, as fio's and PostgreSQL's do.
+// hugePages is set, and else into ordinary memory, as PostgreSQL's do.
 func Create(dir string, hugePages bool) (*File, error) {
 	// The server and its tools ignore a file with this prefix.
 	buffered, err := os.CreateTemp(dir, "pgsql_tmp_pgahead")
 	if err != nil {
 		return nil, err
 	}
-	f := &File{buffered: buffered, used: LargestRead, hugePages: hugePages, engines: map[engineKey]*engine{}, closers: []func() error{buffered.Close}}
-	if err := errors.Join(f.open(), os.Remove(buffered.Name())); err != nil {
+	f := &File{buffered: buffered, engines: map[engineKey]*engine{}, closers: []func() error{buffered.Close}}
+	if err := errors.Join(f.open(hugePages), os.Remove(buffered.Name())); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
 }
 
-func (f *File) open() error {
+func (f *File) open(hugePages bool) (err error) {
+	if f.memory, err = newPool(hugePages); err != nil {
+		return err
+	}
+	f.closers = append(f.closers, f.memory.close)
 	if direct, err := openDirect(f.buffered.Name()); err == nil {
 		f.direct, f.closers = direct, append(f.closers, direct.Close)
 	}
@@ -84,46 +84,13 @@ func (f *File) open() error {
 			f.ringFailure = e.Fallback()
 		}
 	}
-	return f.reserveMemory()
-}
-
-func (f *File) reserveMemory() error {
-	if f.hugePages {
-		arena, err := aio.NewArena(MostInFlight)
-		if err == nil {
-			f.memory, f.closers = arena.Bytes(), append(f.closers, arena.Close)
-		}
-		return err
-	}
-	memory, err := unix.Mmap(-1, 0, MostInFlight, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err == nil {
-		f.memory, f.closers = memory, append(f.closers, func() error { return unix.Munmap(memory) })
-	}
-	return os.NewSyscallError("mmap", err)
-}
-
-// buffers returns touched memory for a trial. Some devices are much faster on
-// pages that happen to be neighbours in physical memory. So each trial gets
-// ordinary pages that are new, and that luck shows as variance and not as bias.
-func (f *File) buffers(size int) ([]byte, error) {
-	if f.hugePages {
-		f.used = 0
-	} else if f.used+size > len(f.memory) {
-		if err := unix.Madvise(f.memory, unix.MADV_DONTNEED); err != nil {
-			return nil, os.NewSyscallError("madvise", err)
-		}
-		f.used = 0
-	}
-	b := f.memory[f.used:][:size]
-	f.used += size
-	clear(b)
-	return b, nil
+	return nil
 }
 
 // Fill writes the file up to size, or until the time is over if that is not
 // zero, and syncs it. The data can be neither compressed nor deduplicated.
 func (f *File) Fill(ctx context.Context, size int64, limit time.Duration) error {
-	file, chunk := f.engines[engineKey{aio.Auto, aio.DirectOn}].file, f.memory[:LargestRead]
+	file, chunk := f.engines[engineKey{aio.Auto, aio.DirectOn}].file, f.memory.bytes[:LargestRead]
 	random := rand.NewPCG(rand.Uint64(), 0)
 	rand.NewChaCha8([32]byte{}).Read(chunk)
 	for start := time.Now(); f.size == 0 || f.size+LargestRead <= size && (limit == 0 || time.Since(start) < limit); f.size += LargestRead {
@@ -149,7 +116,7 @@ func (f *File) RingFailure() error { return f.ringFailure }
 // Warm reads the whole file into the page cache, for Cached loads. Any other load undoes that.
 func (f *File) Warm(ctx context.Context) error {
 	for at := int64(0); at < f.size && ctx.Err() == nil; at += LargestRead {
-		if _, err := f.buffered.ReadAt(f.memory[:LargestRead], at); err != nil {
+		if _, err := f.buffered.ReadAt(f.memory.bytes[:LargestRead], at); err != nil {
 			return err
 		}
 	}

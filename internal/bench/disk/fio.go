@@ -11,12 +11,23 @@ import (
 	"time"
 )
 
-// MeasureWithFio is Measure for a Direct load, done by fio on the same file and
-// into the same kind of memory.
-func (f *File) MeasureWithFio(ctx context.Context, l Load, lead, window time.Duration) (bytesPerSecond float64, err error) {
-	if l.Cache != Direct || l.Driver == Advice {
-		return 0, errors.New("fio is compared on direct reads only")
+// MeasureWithFio is Measure for a Direct load, which fio then repeats on the same
+// file. It reads into the very same pages, or into huge pages of its own.
+func (f *File) MeasureWithFio(ctx context.Context, l Load, lead, window time.Duration) (ours Result, fioBytesPerSecond float64, err error) {
+	if err := l.check(); err != nil {
+		return Result{}, 0, err
 	}
+	if l.Cache != Direct || l.Driver == Advice {
+		return Result{}, 0, errors.New("fio is compared on direct reads only")
+	}
+	place := f.memory.place(l)
+	if ours, err = f.measureAt(ctx, l, place, lead, window); err == nil {
+		fioBytesPerSecond, err = f.runFio(ctx, l, place, lead, window)
+	}
+	return ours, fioBytesPerSecond, err
+}
+
+func (f *File) runFio(ctx context.Context, l Load, place int, lead, window time.Duration) (bytesPerSecond float64, err error) {
 	pattern := map[Order]string{Forward: "read", Backward: fmt.Sprintf("read:-%d", 2*l.Size), Random: "randread"}[l.Order]
 	cmd := exec.CommandContext(ctx, "fio", "--name=peer", "--output-format=json", "--readonly", "--thread", "--direct=1",
 		"--filename=/dev/fd/3", fmt.Sprint("--size=", f.size), "--rw="+pattern, fmt.Sprint("--bs=", l.Size), "--randrepeat=0",
@@ -25,7 +36,11 @@ func (f *File) MeasureWithFio(ctx context.Context, l Load, lead, window time.Dur
 	if l.Driver == Async {
 		cmd.Args = append(cmd.Args, "--ioengine=io_uring", fmt.Sprint("--iodepth=", l.Depth))
 	}
-	if f.hugePages {
+	if f.memory.shared != nil {
+		// fio adds the alignment to the start of its mapping.
+		cmd.Args = append(cmd.Args, "--iomem=mmapshared:/dev/fd/4", fmt.Sprint("--iomem_align=", place))
+		cmd.ExtraFiles = append(cmd.ExtraFiles, f.memory.shared)
+	} else if f.memory.huge {
 		cmd.Args, cmd.Env = append(cmd.Args, "--iomem_align=2m"), append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
 	}
 	var complaint bytes.Buffer

@@ -56,6 +56,13 @@ type Load struct {
 	Driver Driver
 }
 
+func (l Load) check() error {
+	if l.Size <= 0 || l.Size%aio.Alignment != 0 || l.Size > LargestRead || l.Depth < 1 || l.Size*l.Depth > MostInFlight {
+		return fmt.Errorf("cannot keep %d reads of %d bytes in flight", l.Depth, l.Size)
+	}
+	return nil
+}
+
 // A Result is what a load achieved.
 type Result struct {
 	ReadsPerSecond, BytesPerSecond float64
@@ -66,9 +73,14 @@ type Result struct {
 // complete in the window. If a Cold load runs out of file first, or nothing
 // completes in the window, all reads count.
 func (f *File) Measure(ctx context.Context, l Load, lead, window time.Duration) (Result, error) {
-	if l.Size <= 0 || l.Size%aio.Alignment != 0 || l.Size > LargestRead || l.Depth < 1 || l.Size*l.Depth > MostInFlight {
-		return Result{}, fmt.Errorf("cannot keep %d reads of %d bytes in flight", l.Depth, l.Size)
+	if err := l.check(); err != nil {
+		return Result{}, err
 	}
+	return f.measureAt(ctx, l, f.memory.place(l), lead, window)
+}
+
+// measureAt is Measure into a given place of the pool.
+func (f *File) measureAt(ctx context.Context, l Load, place int, lead, window time.Duration) (Result, error) {
 	if l.Cache == Direct && !f.HasDirect() {
 		l.Cache = Cold
 	}
@@ -76,10 +88,6 @@ func (f *File) Measure(ctx context.Context, l Load, lead, window time.Duration) 
 		if err := f.evict(); err != nil {
 			return Result{}, err
 		}
-	}
-	memory, err := f.buffers(l.Size * l.Depth)
-	if err != nil {
-		return Result{}, err
 	}
 	drive := f.driveEngine
 	if l.Driver == Async && l.Cache == Direct && f.ringFailure == nil {
@@ -91,8 +99,7 @@ func (f *File) Measure(ctx context.Context, l Load, lead, window time.Duration) 
 		}
 	}
 	cpu := bench.OwnCPU()
-	t := &trial{Load: l, memory: memory, slots: f.size / int64(l.Size), start: time.Now(), from: lead, until: lead + window}
-	t.first = rand.Int64N(t.slots)
+	t := f.newTrial(l, place, lead, window)
 	if err := drive(ctx, t); err != nil {
 		return Result{}, err
 	}
@@ -114,6 +121,11 @@ type trial struct {
 
 	issued, completed, counted atomic.Int64
 	over                       atomic.Bool
+}
+
+func (f *File) newTrial(l Load, place int, lead, window time.Duration) *trial {
+	slots := f.size / int64(l.Size)
+	return &trial{Load: l, memory: f.memory.bytes[place:], slots: slots, first: rand.Int64N(slots), start: time.Now(), from: lead, until: lead + window}
 }
 
 func (t *trial) next() (offset int64, ok bool) {

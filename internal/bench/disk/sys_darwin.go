@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -17,3 +18,5 @@ func openDirect(path string) (*os.File, error) {
 	}
 	return f, nil
 }
+
+func memoryFile(int64) (*os.File, error) { return nil, errors.ErrUnsupported }

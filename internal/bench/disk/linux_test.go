@@ -1,0 +1,91 @@
+//go:build linux
+
+package disk
+
+import (
+	"bytes"
+	"context"
+	"os/exec"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func filled(t testing.TB, size int64) *File {
+	f, err := Create(t.TempDir(), false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { f.Close() })
+	if err := f.Fill(t.Context(), size, 0); err != nil {
+		t.Fatal(err)
+	}
+	return f
+}
+
+func TestOnlyAColdLoadFillsThePageCache(t *testing.T) {
+	f := filled(t, 2*LargestRead)
+	var stat unix.Cachestat_t
+	cached := func() error { return unix.Cachestat(uint(f.buffered.Fd()), &unix.CachestatRange{}, &stat, 0) }
+	if err := cached(); err != nil || stat.Cache > 0 || !f.HasDirect() {
+		t.Skip("this file system has no direct I/O, or the kernel does not tell what is cached")
+	}
+	for _, cache := range []Cache{Direct, Cold} {
+		for _, driver := range []Driver{Threads, Async} {
+			l := Load{cache, Random, 8192, 4, driver}
+			if _, err := f.Measure(t.Context(), l, 0, 5*time.Millisecond); err != nil {
+				t.Fatal(err)
+			}
+			if err := cached(); err != nil || (stat.Cache > 0) != (cache == Cold) {
+				t.Errorf("%+v left %d pages cached: %v", l, stat.Cache, err)
+			}
+		}
+	}
+}
+
+func TestFioReadsIntoOurPages(t *testing.T) {
+	f := filled(t, LargestRead)
+	if _, err := exec.LookPath("fio"); err != nil || !f.HasDirect() {
+		t.Skip("fio is not installed, or this file system has no direct I/O")
+	}
+	const place, size = 5 * 4096, 8192
+	memory := f.memory.bytes[:place+2*size]
+	clear(memory)
+	if _, err := f.runFio(t.Context(), Load{Direct, Random, size, 1, Threads}, place, 0, 10*time.Millisecond); err != nil {
+		t.Fatal(err)
+	}
+	content := make([]byte, f.Size())
+	if _, err := f.buffered.ReadAt(content, 0); err != nil {
+		t.Fatal(err)
+	}
+	if at := bytes.Index(content, memory[place:][:size]); at < 0 || at%size != 0 {
+		t.Errorf("the place holds what the file has at %d", at)
+	}
+	clear(memory[place:][:size])
+	if bytes.Count(memory, []byte{0}) != len(memory) {
+		t.Error("fio wrote outside the place")
+	}
+}
+
+// BenchmarkAioAgainstRing gives aio's rate of small direct reads as a share of
+// that of a ring that one thread drives.
+func BenchmarkAioAgainstRing(b *testing.B) {
+	f := filled(b, 1<<30)
+	for name, depth := range map[string]int{"depth=4": 4, "depth=32": 32} {
+		b.Run(name, func(b *testing.B) {
+			var reads [2]int64
+			for b.Loop() {
+				for i, drive := range []func(context.Context, *trial) error{f.driveEngine, f.driveRing} {
+					l := Load{Direct, Random, 8192, depth, Async}
+					t := f.newTrial(l, f.memory.place(l), 0, 200*time.Millisecond)
+					if err := drive(b.Context(), t); err != nil {
+						b.Fatal(err)
+					}
+					reads[i] += t.counted.Load()
+				}
+			}
+			b.ReportMetric(float64(reads[0])/float64(reads[1]), "aio/ring")
+		})
+	}
+}
