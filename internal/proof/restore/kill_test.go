@@ -79,18 +79,23 @@ func TestKills(t *testing.T) {
 		if rounds == 0 {
 			rounds = 3
 		}
-		killed := 0
 		for seed := range rounds {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 				random := rand.New(rand.NewPCG(uint64(seed), uint64(pg.Major)))
-				ours := restored(t, base, settings...)
 				moment := []struct {
 					after  string
 					within time.Duration
 				}{{"base/90000", whole / 3}, {"postmaster.pid", whole}, {"pg_wal/xlogtemp.pgahead", 20 * time.Millisecond}}[seed%3]
 				flags := append(flags, fmt.Sprint("--promote=", (seed/3+pg.Major)%2 == 0))
-				if kill(t, ours, ours.Path(moment.after), time.Duration(random.Float64()*float64(moment.within)), flags...) {
-					killed++
+				ours := restored(t, base, settings...)
+				// The timed run may have met a busier machine. So that some run is
+				// surely cut short, one that outruns a kill timed from its lock is repeated.
+				delay := time.Duration(random.Float64() * float64(moment.within))
+				for tries := 1; !kill(t, ours, ours.Path(moment.after), delay, flags...) && moment.after == "postmaster.pid"; tries++ {
+					if tries == 8 {
+						t.Fatal("no run was cut short")
+					}
+					ours, delay = restored(t, base, settings...), delay/2
 				}
 				if !exists(ours.Path("pgahead.promotion")) { // the one moment at which the server may refuse
 					opensAs(t, ours.CopyFor(t), theirs)
@@ -98,9 +103,6 @@ func TestKills(t *testing.T) {
 				recoverIt(t, ours, flags...)
 				opensAs(t, ours, theirs)
 			})
-		}
-		if t.Logf("%d of %d runs were cut short", killed, rounds); killed == 0 {
-			t.Error("no run was cut short")
 		}
 	})
 }
