@@ -100,19 +100,12 @@ func (j *job) readWAL(ctx context.Context, p []byte, at wal.LSN) error {
 	if err != nil {
 		return err
 	}
-	offset := int64(at - j.control.SegmentSize.Start(at))
-	if segment.Content != nil {
-		if _, err = io.CopyN(io.Discard, segment.Content, offset); err == nil {
-			_, err = io.ReadFull(segment.Content, p)
-		}
-		return errors.Join(err, segment.Content.Close())
-	}
-	file, err := j.fs.Open(segment.Path, os.O_RDONLY)
+	content, err := j.content(ctx, segment, int64(at-j.control.SegmentSize.Start(at)))
 	if err != nil {
 		return err
 	}
-	_, err = file.ReadAt(ctx, p, offset)
-	return errors.Join(err, file.Close())
+	_, err = io.ReadFull(content, p)
+	return errors.Join(err, content.Close())
 }
 
 // segmentStart returns the bytes of the segment that holds the WAL just before end.
@@ -121,7 +114,7 @@ func (j *job) segmentStart(ctx context.Context, end wal.LSN) (io.ReadCloser, err
 	if err != nil {
 		return nil, err
 	}
-	return j.content(ctx, segment)
+	return j.content(ctx, segment, 0)
 }
 
 // appendCheckpoint adds the shutdown checkpoint that ends recovery, and zeros

@@ -140,13 +140,16 @@ func (j *job) findSegment(ctx context.Context, lsn wal.LSN) (wal.Timeline, wal.S
 	return 0, wal.Segment{}, fmt.Errorf("the segment %s has gone since it was replayed", size.Name(j.history.At(lsn), lsn))
 }
 
-// content returns a segment's bytes.
-func (j *job) content(ctx context.Context, segment wal.Segment) (io.ReadCloser, error) {
-	if segment.Content != nil {
-		return segment.Content, nil
+// content returns a segment's bytes from an offset on.
+func (j *job) content(ctx context.Context, segment wal.Segment, offset int64) (io.ReadCloser, error) {
+	if segment.Content == nil {
+		file, err := j.fs.Open(segment.Path, os.O_RDONLY)
+		return durable.NewReader(ctx, file, offset), err
 	}
-	file, err := j.fs.Open(segment.Path, os.O_RDONLY)
-	return durable.NewReader(ctx, file), err
+	if _, err := io.CopyN(io.Discard, segment.Content, offset); err != nil {
+		return nil, errors.Join(err, segment.Content.Close())
+	}
+	return segment.Content, nil
 }
 
 // installSegment puts a whole segment in pg_wal at once: content, then zeros.
@@ -184,7 +187,7 @@ func (j *job) keepSegments(ctx context.Context, from, to wal.LSN) error {
 		if segment.Path == j.walPath(name) {
 			continue
 		}
-		content, err := j.content(ctx, segment)
+		content, err := j.content(ctx, segment, 0)
 		if err != nil {
 			return err
 		}

@@ -82,7 +82,7 @@ func openStream(ctx context.Context, e *aio.Engine, path string) (*stream, error
 	if err != nil {
 		return nil, err
 	}
-	in := bufio.NewReaderSize(durable.NewReader(ctx, file), 512<<10)
+	in := bufio.NewReaderSize(durable.NewReader(ctx, file, 0), 512<<10)
 	s := &stream{Reader: in, file: file}
 	head, err := in.Peek(4)
 	if err != nil && err != io.EOF {

@@ -7,8 +7,10 @@ import (
 	"github.com/pgahead/pgahead/aio"
 )
 
-// NewReader reads a file from its start. Closing the reader closes the file.
-func NewReader(ctx context.Context, file *aio.File) io.ReadCloser { return &reader{file, ctx, 0} }
+// NewReader reads a file from an offset on. Closing the reader closes the file.
+func NewReader(ctx context.Context, file *aio.File, offset int64) io.ReadCloser {
+	return &reader{file, ctx, offset}
+}
 
 type reader struct {
 	*aio.File
