@@ -68,7 +68,8 @@ type Options struct {
 
 	// IO configures the I/O. Its combine limit defaults to the largest.
 	IO aio.Config
-	// Memory bounds the pages and records held, in bytes. Zero means a quarter
+	// Memory bounds what the run takes, in bytes, if it is at least 128 MB. Below
+	// that the run takes half of it, and up to 64 MB more. Zero means a quarter
 	// of the machine's or the cgroup's.
 	Memory int64
 	// Jobs is the number of CPUs to use. Zero means all.

@@ -42,8 +42,9 @@ func (j *job) replay(ctx context.Context) (err error) {
 	if r.ledger, err = ledger.Open(ctx, j.fs, j.dir, j.current.Checkpoint, r.beforeWrite); err != nil {
 		return err
 	}
+	memory, _ := j.opt.shareMemory()
 	r.window, err = window.New(window.Config{
-		Engine: j.engine, FS: j.fs, Dir: j.dir, Memory: max(j.opt.Memory-j.sourceMemory(), window.MinMemory), Jobs: j.opt.Jobs,
+		Engine: j.engine, FS: j.fs, Dir: j.dir, Memory: memory, Jobs: j.opt.Jobs,
 		HintsLogged: j.hintsLogged, BeforeWrite: r.beforeWrite,
 	})
 	if err != nil {

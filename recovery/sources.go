@@ -15,8 +15,9 @@ func (j *job) openSources() error {
 	if j.mode != signalled {
 		return nil
 	}
+	_, memory := j.opt.shareMemory()
 	opts := archive.Options{
-		Follow: j.opt.Follow, Memory: j.sourceMemory(), Jobs: j.opt.Jobs, Warn: j.opt.Warn,
+		Follow: j.opt.Follow, Memory: memory, Jobs: j.opt.Jobs, Warn: j.opt.Warn,
 		Fetches: j.opt.Fetches, RestartFile: j.restartFile,
 	}
 	if j.opt.DryRun {
@@ -49,14 +50,6 @@ func (j *job) openSources() error {
 	}
 	j.source = archive.Chain(remote, j.local)
 	return nil
-}
-
-// sourceMemory is the share of the memory for decompressing an archive.
-func (j *job) sourceMemory() int64 {
-	if j.opt.Archive == "" {
-		return 0
-	}
-	return min(j.opt.Memory/4, 256<<20)
 }
 
 // restartFile names the oldest segment that recovery may need again.

@@ -1,0 +1,17 @@
+package recovery
+
+import "github.com/pgahead/pgahead/internal/window"
+
+// overhead is the most that a run takes whatever its WAL: for the program, the
+// buffers that WAL is read into, and the pages of commit status.
+const overhead = 64 << 20
+
+// shareMemory divides Options.Memory between the window and the decompression of
+// an archive. They get at least half, so a small limit is exceeded by some of the overhead.
+func (opt *Options) shareMemory() (forWindow, forSource int64) {
+	usable := max(opt.Memory-overhead, opt.Memory/2)
+	if opt.Archive != "" {
+		forSource = min(usable/4, 256<<20)
+	}
+	return max(usable-forSource, window.MinMemory), forSource
+}
