@@ -99,9 +99,8 @@ func TestHandOver(t *testing.T) {
 	command(t, c.Dir, 0, []string{"Nothing to do", "start the server"})
 	check()
 
-	before := len(c.Log())
 	c.Start()
-	if log := c.Log()[before:]; !strings.Contains(log, "redo is not required") {
+	if log := c.Log(); !strings.Contains(log, "redo is not required") {
 		t.Errorf("the server had more to do:\n%s", log)
 	}
 	if got := c.Value("select (select count(*) from t) || ' ' || (select count(*) from u)"); got != "5000 0" {

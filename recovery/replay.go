@@ -209,6 +209,11 @@ func (r *replayer) finish(ctx context.Context) error {
 	if r.spaces.Guarded() {
 		return errNoCheckpointAfterMapping(r.mappedUntil)
 	}
+	if ending == Finished && r.mode == crashed {
+		if err := r.markShutDown(ctx); err != nil {
+			return err
+		}
+	}
 	r.result.Ending = ending
 	return nil
 }

@@ -21,6 +21,9 @@ import (
 	"github.com/pgahead/pgahead/wal"
 )
 
+// walTempPrefix starts the names in pg_wal that the server removes after a crash.
+const walTempPrefix = "xlogtemp."
+
 func (j *job) walPath(name string) string { return j.dir.Join("pg_wal", name) }
 
 // archiveStatus returns ".ready", ".done" or "" for a file in pg_wal.
@@ -154,7 +157,7 @@ func (j *job) content(ctx context.Context, segment wal.Segment, offset int64) (i
 
 // installSegment puts a whole segment in pg_wal at once: content, then zeros.
 func (j *job) installSegment(ctx context.Context, name string, content io.Reader) error {
-	temp := j.walPath("xlogtemp.pgahead") // the server removes such files
+	temp := j.walPath(walTempPrefix + "pgahead")
 	file, err := j.fs.Open(temp, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err

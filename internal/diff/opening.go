@@ -9,6 +9,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -16,7 +17,7 @@ import (
 // What a server changes when it opens a directory that has nothing left to
 // replay, and so all that a comparison with an unopened directory allows for:
 //
-//   - An unlogged relation becomes a copy of its init fork.
+//   - After a crash, an unlogged relation becomes a copy of its init fork.
 //   - In pg_xact and pg_multixact, the rest of the page after the next id is zeroed.
 //   - Recent minor releases store the next multixact's offset, on a new page if
 //     need be.
@@ -32,8 +33,10 @@ const (
 )
 
 func (v *view) allowForOpening(ctx context.Context, engine *aio.Engine) error {
-	if !v.opened() {
+	if v.dir.Control.State != control.ShutDown {
 		v.resetUnlogged()
+	}
+	if !v.opened() {
 		// With WAL to replay, pg_control does not know the next ids, and what
 		// lies after its stale ones is real.
 		if !v.settled(ctx, engine) {

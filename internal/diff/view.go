@@ -76,8 +76,11 @@ func openView(path string) (*view, error) {
 	return &view{dir: dir, listing: listing, items: map[string]*item{}}, err
 }
 
-// opened reports whether a server has finished recovery here and shut down.
-func (v *view) opened() bool { return v.dir.Control.State == control.ShutDown }
+// opened reports whether a server has finished recovery here and shut down. It
+// then writes its statistics, which a directory that pgahead marks as shut down lacks.
+func (v *view) opened() bool {
+	return v.dir.Control.State == control.ShutDown && v.dir.Has(datadir.StatisticsFile)
+}
 
 // load finds the items. Unless strict, they take the form in which it makes no
 // difference whether a server has opened the directory.

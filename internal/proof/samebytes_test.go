@@ -40,6 +40,35 @@ func TestSameBytes(t *testing.T) {
 	}
 }
 
+// TestSameBytesWhenMarkedShutDown leaves out the scenes with unlogged relations,
+// so that the server opens the directory without any recovery of its own.
+func TestSameBytesWhenMarkedShutDown(t *testing.T) {
+	majors := pgtest.Majors(t)
+	for i := range numberFromEnv(t, "PGAHEAD_SEEDS", uint64(len(majors))) {
+		seed := firstSeed(t) + i
+		pg := majors[seed%uint64(len(majors))]
+		t.Run(fmt.Sprintf("seed %d on %s", seed, pg), func(t *testing.T) {
+			t.Parallel()
+			w := workload.New(t, pg, seed)
+			w.Start()
+			w.Play(scenesWithout("ddl", "sequence")...)
+			w.Interrupt()
+			w.Crash()
+			theirs := recoverWithServer(t, w.Cluster)
+			if out := pgtest.Pgahead(t, "recover", "-D", w.Dir); out.Status != 0 {
+				t.Fatalf("%+v", out)
+			}
+			if state := w.ControlData()["Database cluster state"]; state != "shut down" {
+				t.Fatalf("the state is %q", state)
+			}
+			difftest.Same(t, w.Dir, theirs.Dir)
+			w.Open()
+			difftest.Same(t, w.Dir, theirs.Dir)
+			finishAndCheck(w.Cluster)
+		})
+	}
+}
+
 // skipsVisibleLSN is true of the releases whose replay of VISIBLE leaves the
 // table page's LSN alone even when hints are logged. Their WAL is no different,
 // so pgahead sets it, as the later ones do.
@@ -140,7 +169,10 @@ func recordsToReplay(t *testing.T, c *pgtest.Cluster) (n int) {
 // recoverAndCheck also has the server use the result of an interrupted workload.
 func recoverAndCheck(t *testing.T, c *pgtest.Cluster, flags ...string) {
 	t.Helper()
-	ours := recoverBothWays(t, c, flags...)
+	finishAndCheck(recoverBothWays(t, c, flags...))
+}
+
+func finishAndCheck(ours *pgtest.Cluster) {
 	ours.Start()
 	ours.Exec("commit prepared 'left open'", "rollback prepared 'also left open'")
 	ours.Run("pg_amcheck", "--database=postgres", "--install-missing", "--heapallindexed", "--parent-check")

@@ -36,6 +36,8 @@ const (
 	RecoverySignal = "recovery.signal" // it is to be recovered from an archive
 	StandbySignal  = "standby.signal"  // it is a standby; this wins over RecoverySignal
 	PIDFile        = "postmaster.pid"  // a server is running, or was when it was killed
+
+	StatisticsFile = "pg_stat/pgstat.stat" // a server was shutting down, and none has started since
 )
 
 // ErrNotDataDirectory matches the error of Open for a path that holds no cluster.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 
 	"github.com/pgahead/pgahead/wal"
@@ -45,6 +46,7 @@ type Listing struct {
 // cannot read is an error, as is a tablespace link that leads nowhere.
 func (d *Dir) Walk() (*Listing, error) {
 	w := walker{dir: d}
+	w.inDatabase = w.addFiles
 	if err := w.cluster(); err != nil {
 		return nil, unreadable(err)
 	}
@@ -52,8 +54,22 @@ func (d *Dir) Walk() (*Listing, error) {
 	return &w.Listing, nil
 }
 
+// HasRelationsOutsideWAL reports whether any tablespace has a file of an
+// unlogged or a temporary relation. It reads directories alone, and fails where Walk does.
+func (d *Dir) HasRelationsOutsideWAL() (found bool, err error) {
+	w := walker{dir: d, inDatabase: func(_ Database, entries []fs.DirEntry) error {
+		found = found || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return outsideWAL.MatchString(e.Name()) })
+		return nil
+	}}
+	err = w.cluster()
+	return found, err
+}
+
+var outsideWAL = regexp.MustCompile(`^(\d+_init|t\d+_\d)`)
+
 type walker struct {
-	dir *Dir
+	dir        *Dir
+	inDatabase func(Database, []fs.DirEntry) error
 	Listing
 }
 
@@ -131,24 +147,28 @@ func (w *walker) database(tablespace, oid wal.OID) error {
 	if err != nil {
 		return err
 	}
-	w.Databases = append(w.Databases, Database{dir, tablespace, oid})
+	return w.inDatabase(Database{dir, tablespace, oid}, entries)
+}
+
+func (w *walker) addFiles(db Database, entries []fs.DirEntry) error {
+	w.Databases = append(w.Databases, db)
 	first, unlogged := len(w.Files), map[wal.OID]bool{}
 	for _, entry := range entries {
 		number, fork, segment, ok := ParseFileName(entry.Name())
 		// No fork has 2^32 blocks: 16384.20250301 is somebody's dated copy.
 		if !ok || uint64(segment)*uint64(w.dir.Control.SegmentBlocks) >= 1<<32 {
-			w.skip(dir, entry.Name())
+			w.skip(db.Path, entry.Name())
 			continue
 		}
-		path := dir + "/" + entry.Name()
+		path := db.Path + "/" + entry.Name()
 		switch info, err := os.Stat(w.dir.Join(path)); {
 		case errors.Is(err, fs.ErrNotExist) && entry.Type().IsRegular():
 		case err != nil:
 			return err
 		case !info.Mode().IsRegular():
-			w.skip(dir, entry.Name())
+			w.skip(db.Path, entry.Name())
 		default:
-			rel := wal.Relation{Tablespace: tablespace, Database: oid, File: number}
+			rel := wal.Relation{Tablespace: db.Tablespace, Database: db.OID, File: number}
 			w.Files = append(w.Files, File{Path: path, Relation: rel, Fork: fork, Segment: segment, Size: info.Size()})
 			if fork == wal.InitFork {
 				unlogged[number] = true
