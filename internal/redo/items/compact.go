@@ -43,10 +43,25 @@ func TruncateLines(p *page.Page) error {
 // With clearUnused it zeroes the unused line pointers and reports if it met any.
 func pack(p, scratch *page.Page, clearUnused bool) (anyUnused bool, err error) {
 	floor, special := p.Upper(), p.Special()
-	settled := special       // the items from here up stay where they are
-	upper := special         // where the latest item goes
-	runStart, runEnd := 0, 0 // neighbours that have yet to be copied to upper
-	for lines := p[page.HeaderSize:p.Lower()]; len(lines) >= page.LineSize; lines = lines[page.LineSize:] {
+	settled := special                   // the items from here up stay where they are
+	upper := special                     // where the latest item goes
+	runStart, runEnd := special, special // neighbours that have yet to be copied to upper
+	endRun := func() {
+		if runEnd == settled && runStart == upper {
+			settled = upper
+		} else {
+			copy(scratch[upper:], p[runStart:runEnd])
+		}
+	}
+	for lines := p[page.HeaderSize:p.Lower()]; ; lines = lines[page.LineSize:] {
+		passed, size := extendRun(lines, runStart, upper)
+		lines, runStart, upper = lines[passed:], runStart-size, upper-size
+		if min(runStart, upper) < floor {
+			return false, ErrLine
+		}
+		if len(lines) < page.LineSize {
+			break
+		}
 		l := page.Line(binary.LittleEndian.Uint32(lines))
 		if l.State() == page.Unused && clearUnused {
 			binary.LittleEndian.PutUint32(lines, 0)
@@ -57,20 +72,14 @@ func pack(p, scratch *page.Page, clearUnused bool) (anyUnused bool, err error) {
 			continue
 		}
 		start, size := l.Offset(), Align(l.Len())
-		end := start + size
-		if start < floor || end > special || upper-size < floor {
+		if start < floor || start+size > special || upper-size < floor {
 			return false, ErrLine
 		}
-		if end == settled && upper == settled {
-			settled, upper = start, start
-			continue
+		if start+size != runStart {
+			endRun()
+			runEnd = start + size
 		}
-		if end != runStart {
-			copy(scratch[upper:], p[runStart:runEnd])
-			runEnd = end
-		}
-		runStart = start
-		upper -= size
+		runStart, upper = start, upper-size
 		binary.LittleEndian.PutUint32(lines, uint32(moved(l, upper)))
 	}
 	if runEnd-runStart == settled-upper {
@@ -81,4 +90,31 @@ func pack(p, scratch *page.Page, clearUnused bool) (anyUnused bool, err error) {
 	}
 	p.SetUpper(upper)
 	return anyUnused, nil
+}
+
+// extendRun is pack's short cut through line pointers that are in use, and have
+// either no item or one right below the last, the first below from. It moves
+// those as from moves to to, and returns the bytes of pointers and of items passed.
+//
+// A page that is updated often is pruned nearly as often, and has hundreds of
+// pointers, of both kinds at random. So this takes two at a time, one in each half
+// of a word, and does not branch on their kind.
+func extendRun(lines []byte, from, to int) (passed, size int) {
+	const both = 1<<32 | 1
+	below, shift := uint64(from), uint64(to-from)
+	for ; passed+8 <= len(lines); passed += 8 {
+		b := lines[passed : passed+8]
+		pair := binary.LittleEndian.Uint64(b)
+		lengths := (pair>>17&(0x7fff*both) + 7*both) & (0xfff8 * both)
+		hasItem := (lengths + 0xffff*both) >> 16 & both
+		sums := lengths + lengths<<32
+		misplaced := ((pair&(0x7fff*both) + sums) ^ below*both) & (hasItem * 0xfffff)
+		unused := ^(pair | pair>>1) & (1 << 15 * both)
+		if misplaced|unused != 0 {
+			break
+		}
+		binary.LittleEndian.PutUint64(b, pair+hasItem*shift)
+		below -= sums >> 32
+	}
+	return passed, from - int(below)
 }
