@@ -5,6 +5,8 @@ package disk
 import (
 	"bytes"
 	"context"
+	"errors"
+	"io"
 	"os/exec"
 	"testing"
 	"time"
@@ -41,6 +43,23 @@ func TestOnlyAColdLoadFillsThePageCache(t *testing.T) {
 				t.Errorf("%+v left %d pages cached: %v", l, stat.Cache, err)
 			}
 		}
+	}
+}
+
+func TestPlainRead(t *testing.T) {
+	f := filled(t, LargestRead)
+	got, want := make([]byte, 8192), make([]byte, 8192)
+	if _, err := f.buffered.ReadAt(want, 4096); err != nil {
+		t.Fatal(err)
+	}
+	if err := plainRead(f.buffered, got, 4096); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("read other bytes than the file has: %v", err)
+	}
+	if err := plainRead(f.buffered, got, f.Size()-4096); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("across the end: %v", err)
+	}
+	if err := plainRead(f.buffered, got, -1); !errors.Is(err, unix.EINVAL) {
+		t.Errorf("before the start: %v", err)
 	}
 }
 

@@ -94,7 +94,7 @@ func (f *File) measureAt(ctx context.Context, l Load, place int, lead, window ti
 		drive = f.driveRing
 	} else if l.Driver == Threads {
 		drive = f.driveThreads
-		if l.Depth > 1 { // or each would have to wait for the scheduler to notice that another is blocked
+		if l.Depth > 1 { // each holds a processor while it reads
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + l.Depth))
 		}
 	}
@@ -178,8 +178,8 @@ func (f *File) driveThreads(ctx context.Context, t *trial) error {
 		group.Go(func() error {
 			buffer := t.memory[i*t.Size:][:t.Size]
 			for offset, ok := t.next(); ok && ctx.Err() == nil; offset, ok = t.next() {
-				if _, err := file.ReadAt(buffer, offset); err != nil {
-					return err
+				if err := plainRead(file, buffer, offset); err != nil {
+					return fmt.Errorf("reading the scratch file: %w", err)
 				}
 				t.done()
 			}

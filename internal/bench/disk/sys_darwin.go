@@ -19,4 +19,9 @@ func openDirect(path string) (*os.File, error) {
 	return f, nil
 }
 
+func plainRead(f *os.File, buffer []byte, offset int64) error {
+	_, err := f.ReadAt(buffer, offset)
+	return err
+}
+
 func memoryFile(int64) (*os.File, error) { return nil, errors.ErrUnsupported }
