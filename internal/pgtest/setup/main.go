@@ -1,5 +1,5 @@
-// Setup installs the PostgreSQL versions that the tests want and this machine
-// lacks, and prints those that the tests will cover. "make postgres" runs it.
+// Setup installs the PostgreSQL versions and the programs that the tests want and
+// this machine lacks, and prints the versions that the tests will cover. "make postgres" runs it.
 //
 // It uses micromamba where present, else the system's package manager, else it
 // says what to install. It fails if there is no PostgreSQL at all, or with -all
@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/pgahead/pgahead/internal/pgserver"
 )
@@ -30,9 +31,19 @@ type need struct {
 	name  string
 	met   func([]pgserver.Install) bool
 	conda string // a version of conda-forge's postgresql
-	apt   string
+	apt   []string
+	unit  string // a systemd unit that the apt packages enable
 	brew  string
 	dnf   []string
+}
+
+// program returns the need for a program that a package of one name holds everywhere.
+func program(name, pkg string) need {
+	return need{name: name, met: finds(name), apt: []string{pkg}, brew: pkg, dnf: []string{pkg}}
+}
+
+func finds(program string) func([]pgserver.Install) bool {
+	return func([]pgserver.Install) bool { return onPath(program) }
 }
 
 func needs() []need {
@@ -40,25 +51,24 @@ func needs() []need {
 		return func(installs []pgserver.Install) bool { return slices.ContainsFunc(installs, f) }
 	}
 	list := []need{{
-		name: "pgBackRest", apt: "pgbackrest", brew: "pgbackrest", dnf: []string{"pgbackrest"},
-		met: func([]pgserver.Install) bool { return onPath("pgbackrest") },
-	}, {
-		name: "PostgreSQL 15 with lz4 and zstd", apt: "postgresql-15",
+		name: "PostgreSQL 15 with lz4 and zstd", apt: []string{"postgresql-15"},
 		met: some(func(i pgserver.Install) bool { return i.Major == 15 && i.LZ4 && i.Zstd }),
 	}, {
-		name: "fincore", apt: "util-linux-extra", dnf: []string{"util-linux"},
+		name: "fincore", apt: []string{"util-linux-extra"}, dnf: []string{"util-linux"},
 		met: func([]pgserver.Install) bool { return runtime.GOOS != "linux" || onPath("fincore") },
-	}}
-	for _, program := range []string{"lz4", "zstd"} {
-		list = append(list, need{
-			name: program, apt: program, brew: program, dnf: []string{program},
-			met: func([]pgserver.Install) bool { return onPath(program) },
-		})
+	},
+		program("pgbackrest", "pgbackrest"), program("barman", "barman"),
+		program("lz4", "lz4"), program("zstd", "zstd"), program("bzip2", "bzip2"),
+		{name: "xz", met: finds("xz"), apt: []string{"xz-utils"}, brew: "xz", dnf: []string{"xz"}},
+		{name: "barman-cli", met: finds("barman-wal-restore"), apt: []string{"barman-cli"}, dnf: []string{"barman-cli"}},
+		{name: "etcd", met: finds("etcd"), apt: []string{"etcd-server"}, unit: "etcd", brew: "etcd", dnf: []string{"etcd"}},
+		{name: "Patroni", met: finds("patroni"), apt: []string{"patroni", "python3-etcd"}, unit: "patroni", dnf: []string{"patroni", "patroni-etcd"}},
+		{name: "pg_ctlcluster", met: finds("pg_ctlcluster"), apt: []string{"postgresql-common"}},
 	}
 	for major := pgserver.NewestMajor; major >= pgserver.OldestMajor; major-- {
 		m, oldest := strconv.Itoa(major), fmt.Sprintf("%d.%d", major, oldestMinor[major])
 		list = append(list, need{
-			name: "PostgreSQL " + m, conda: m, apt: "postgresql-" + m, brew: "postgresql@" + m,
+			name: "PostgreSQL " + m, conda: m, apt: []string{"postgresql-" + m}, brew: "postgresql@" + m,
 			dnf: []string{"postgresql" + m + "-server", "postgresql" + m + "-contrib"},
 			met: some(func(i pgserver.Install) bool { return i.Major == major && i.Minor > oldestMinor[major] }),
 		}, need{
@@ -106,14 +116,11 @@ func (n need) install() error {
 		prefix := filepath.Join(pgserver.InstallRoot(), n.conda)
 		return run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix,
 			"--override-channels", "--channel", "conda-forge", "postgresql="+n.conda)
-	case n.apt != "" && onPath("apt-get"):
+	case n.apt != nil && onPath("apt-get"):
 		if !root {
-			return fmt.Errorf("run \"sudo apt-get install %s\"", n.apt)
+			return fmt.Errorf("run \"sudo apt-get install %s\"", strings.Join(n.apt, " "))
 		}
-		if err := run("apt-get", "update", "-qq"); err != nil {
-			return err
-		}
-		return run("apt-get", "install", "-qq", "--yes", "--no-install-recommends", n.apt)
+		return n.aptInstall()
 	case n.dnf != nil && onPath("dnf"):
 		if !root {
 			return fmt.Errorf("run \"sudo dnf install %s\"", strings.Join(n.dnf, " "))
@@ -125,6 +132,20 @@ func (n need) install() error {
 	return errors.New("no package manager here offers it")
 }
 
+var aptUpdate = sync.OnceValue(func() error { return run("apt-get", "update", "-qq") })
+
+// aptInstall leaves the package's service off, now and at boot: tests start their own.
+func (n need) aptInstall() error {
+	if err := aptUpdate(); err != nil {
+		return err
+	}
+	err := run("apt-get", append([]string{"install", "-qq", "--yes", "--no-install-recommends"}, n.apt...)...)
+	if err != nil || n.unit == "" || !onPath("systemctl") {
+		return err
+	}
+	return run("systemctl", "disable", n.unit)
+}
+
 func onPath(program string) bool {
 	_, err := exec.LookPath(program)
 	return err == nil
@@ -132,7 +153,8 @@ func onPath(program string) bool {
 
 func run(program string, args ...string) error {
 	cmd := exec.Command(program, args...)
-	cmd.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive")
+	// Offline, systemctl starts nothing that a package's scripts ask it to.
+	cmd.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive", "SYSTEMD_OFFLINE=1")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}
