@@ -216,3 +216,13 @@ func link(target, path string) error {
 	}
 	return inheritOwner(path)
 }
+
+// Link gives a file a second name, and fails if that is taken. The name is
+// durable after the next Sync, and so is the file's content.
+func (d *FS) Link(old, new string) error {
+	if err := os.Link(old, new); err != nil {
+		return err
+	}
+	d.Touch(new)
+	return nil
+}
