@@ -112,7 +112,7 @@ func readSmall(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, 16<<10))
+	return io.ReadAll(io.LimitReader(f, 64<<10))
 }
 
 func (d *Dir) notDataDirectory(why string) error {
@@ -155,3 +155,12 @@ func (d *Dir) DirMode() fs.FileMode {
 
 // FileMode is the mode that the server would give a new file.
 func (d *Dir) FileMode() fs.FileMode { return d.DirMode() &^ 0o111 }
+
+// CheckMode returns an error if the directory's permissions would keep the
+// server from starting.
+func (d *Dir) CheckMode() error {
+	if mode := d.info.Mode().Perm(); mode&0o027 != 0 || mode&0o700 != 0o700 {
+		return fmt.Errorf("%s has the permissions %04o, with which the server does not start; change them to 0700 or 0750 with chmod", d.Path, mode)
+	}
+	return nil
+}

@@ -1,14 +1,12 @@
 package datadir
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -137,25 +135,4 @@ func (d *Dir) checkOrphans(segment int) error {
 		}
 	}
 	return nil
-}
-
-// attached counts the processes that use a System V segment, if it is this
-// directory's. Ids are reused, so the segment's header has to name the
-// directory: a magic number at byte 0, the device at 40 and the inode at 48.
-func (d *Dir) attached(segment int) int {
-	const magic, headerSize = 679834894, 56
-	var desc unix.SysvShmDesc
-	if _, err := unix.SysvShmCtl(segment, unix.IPC_STAT, &desc); err != nil || desc.Nattch == 0 || desc.Segsz < headerSize {
-		return 0
-	}
-	header, err := unix.SysvShmAttach(segment, 0, unix.SHM_RDONLY)
-	if err != nil {
-		return int(desc.Nattch)
-	}
-	defer unix.SysvShmDetach(header)
-	stat, order := d.info.Sys().(*syscall.Stat_t), binary.NativeEndian
-	if order.Uint32(header) != magic || order.Uint32(header[40:]) != uint32(stat.Dev) || order.Uint64(header[48:]) != stat.Ino {
-		return 0
-	}
-	return int(desc.Nattch)
 }
