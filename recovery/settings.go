@@ -97,7 +97,7 @@ func (j *job) readTarget(file *conf.Settings) (err error) {
 		return err
 	}
 	if j.targetGiven() {
-		j.overrides = append(j.overrides, j.target.Settings()...)
+		j.overrides = append(j.overrides, j.target.Settings(file)...)
 	}
 	if j.hasTarget() && j.mode == signalled {
 		j.result.Target = j.target.String()
@@ -158,7 +158,9 @@ func (j *job) amendConfiguration(ctx context.Context, set []conf.Setting) error 
 func (j *job) withdrawTarget(ctx context.Context) error {
 	var set []conf.Setting
 	if j.targetGiven() {
-		set = target.Target{}.Settings()
+		for _, name := range target.Names()[:5] {
+			set = append(set, conf.Setting{Name: name})
+		}
 		if j.opt.Target.Inclusive != nil {
 			set = append(set, conf.Setting{Name: "recovery_target_inclusive", Value: "on"})
 		}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -20,7 +21,7 @@ func addDirFlags(cmd *cobra.Command) *dirFlags {
 }
 
 // open finds and opens the data directory, and returns it with its main
-// configuration file, which is "" if it has none. If root started the process,
+// configuration file, which is "" if none was found. If root started the process,
 // it belongs to the directory's owner from here on. Errors count as refusals.
 func (f *dirFlags) open() (dir *datadir.Dir, configFile string, err error) {
 	pgdata := f.pgdata
@@ -40,6 +41,12 @@ func (f *dirFlags) open() (dir *datadir.Dir, configFile string, err error) {
 	}
 	if err := becomeOwner(path); err != nil {
 		return nil, "", err
+	}
+	// A file that was found elsewhere may have another owner than root's directory.
+	if filepath.Dir(configFile) != path {
+		if err := becomeOwner(configFile); err != nil {
+			return nil, "", err
+		}
 	}
 	dir, err = datadir.Open(path)
 	return dir, configFile, refused(err)

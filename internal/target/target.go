@@ -54,10 +54,6 @@ type Target struct {
 	XID  wal.XID
 	LSN  wal.LSN
 	Name string
-
-	// spellings are the names, not in lower case, under which the configuration
-	// sets targets. Each has to be overridden in its own letter case.
-	spellings []string
 }
 
 // FromSettings returns the target that a configuration sets.
@@ -88,9 +84,6 @@ func FromSettings(s *conf.Settings) (Target, error) {
 // which may be nil, give the time zone and the order of day and month.
 func Parse(kind Kind, value string, inclusive bool, s *conf.Settings) (Target, error) {
 	t := Target{Kind: kind, Inclusive: inclusive}
-	for _, name := range parameters[Time:] {
-		t.spellings = append(t.spellings, slices.DeleteFunc(s.Spellings(name), func(n string) bool { return n == name })...)
-	}
 	var err error
 	switch kind {
 	case Time:
@@ -160,23 +153,42 @@ func (t Target) value() string {
 	return ""
 }
 
-// Settings returns what makes a server stop at t, whatever was set before. The
-// order matters: the server rejects even an empty target after one that is set.
-func (t Target) Settings() []conf.Setting {
+// Names lists the parameters that Settings may set.
+func Names() []string { return append(slices.Clone(parameters[Time:]), inclusiveParameter) }
+
+// Settings returns the least that makes a server with the configuration s stop
+// at t, when it is added at the end. Lines that are to be withdrawn must already
+// be gone from s. The order matters: the server rejects even an empty target
+// after one that is set. No file overrides a target on the command line.
+func (t Target) Settings(s *conf.Settings) []conf.Setting {
 	var set []conf.Setting
-	for _, name := range slices.Concat(t.spellings, parameters[Time:]) {
-		if name != parameters[t.Kind] {
-			set = append(set, conf.Setting{Name: name})
+	for _, name := range parameters[Time:] {
+		for _, spelling := range s.Spellings(name) {
+			if spelling != parameters[t.Kind] {
+				set = append(set, conf.Setting{Name: spelling})
+			}
 		}
 	}
 	if t.Kind == None {
 		return set
 	}
-	inclusive := "off"
-	if t.Inclusive {
-		inclusive = "on"
+	set = append(set, conf.Setting{Name: parameters[t.Kind], Value: t.value()})
+	if inclusive, err := s.Bool(inclusiveParameter, true); err != nil || inclusive != t.Inclusive {
+		value := "off"
+		if t.Inclusive {
+			value = "on"
+		}
+		set = append(set, conf.Setting{Name: inclusiveParameter, Value: value})
 	}
-	return append(set, conf.Setting{Name: parameters[t.Kind], Value: t.value()}, conf.Setting{Name: inclusiveParameter, Value: inclusive})
+	return set
+}
+
+// Place returns where s sets a target of t's kind, or "" if it does not.
+func (t Target) Place(s *conf.Settings) string {
+	if s.String(parameters[t.Kind]) == "" {
+		return ""
+	}
+	return s.Place(parameters[t.Kind])
 }
 
 // String describes t for a message, such as "xid 742 (exclusive)".
@@ -230,12 +242,17 @@ func (t Target) StopsAfter(rec *wal.Record) bool {
 }
 
 func endsTransaction(rec *wal.Record, xid wal.XID) bool {
-	if !xact.Ends(rec) {
-		return false
-	}
+	return xact.Ends(rec) && endedXID(rec) == xid
+}
+
+// endedXID returns the transaction that a commit or an abort ends, or 0.
+func endedXID(rec *wal.Record) wal.XID {
 	if kind := xact.Type(rec); kind == xact.Commit || kind == xact.Abort {
-		return rec.XID == xid
+		return rec.XID
 	}
 	var outcome xact.Outcome
-	return outcome.Decode(rec) == nil && outcome.XID == xid
+	if outcome.Decode(rec) != nil {
+		return 0
+	}
+	return outcome.XID
 }

@@ -62,7 +62,7 @@ func TestSettingsReplaceAnyTarget(t *testing.T) {
 					t.Fatal(err)
 				}
 				write(conf.MainFile, []byte(line))
-				write(conf.AutoFile, conf.Amend(nil, target.Settings()))
+				write(conf.AutoFile, conf.Amend(nil, target.Settings(settings(t, 18, line))))
 				ask := parameters[kind]
 				if kind == None {
 					ask = parameters[old]

@@ -5,18 +5,13 @@ import (
 	"strings"
 )
 
-var quoter = strings.NewReplacer(`'`, `''`, `\`, `\\`, "\n", `\n`, "\r", `\r`)
-
-// Line spells s as a line of a configuration file, without the line end.
-func (s Setting) Line() string { return s.Name + " = '" + quoter.Replace(s.Value) + "'" }
-
 // Amend returns the content of a postgresql.auto.conf that is autoConf with the
 // settings in set at its end, in order. A line that gave one of them another
 // value becomes a comment. Amending the result again changes nothing.
 func Amend(autoConf []byte, set []Setting) []byte {
 	var out []byte
 	for line := range strings.Lines(string(autoConf)) {
-		old, _ := parseLine(line) // a malformed line is kept as it is
+		old, _ := ParseLine(line) // a malformed line is kept as it is
 		if slices.Contains(set, old) {
 			continue
 		}

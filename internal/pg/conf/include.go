@@ -2,7 +2,6 @@ package conf
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -15,37 +14,69 @@ const (
 	maxFileSize = 16 << 20
 )
 
-func (s *Settings) readFile(path string, depth int) error {
-	if depth > maxDepth {
-		return fmt.Errorf("%s is included more than %d levels deep: look for a file that includes itself", path, maxDepth)
-	}
-	text, err := readText(path)
-	if err != nil {
-		return err
-	}
-	e := entry{file: path}
-	for line := range strings.Lines(text) {
-		e.line++
-		if e.Setting, err = parseLine(line); err != nil {
-			return fmt.Errorf("%s: %w", e.place(), err)
-		}
-		switch directive := strings.ToLower(e.Name); directive {
-		case "":
-		case "include", "include_if_exists", "include_dir":
-			if err := s.include(directive, e, depth+1); err != nil {
-				return err
-			}
-		default:
-			s.entries = append(s.entries, e)
-		}
-	}
-	return nil
+// A reader collects the entries of a file and of those that it includes. It goes
+// on after an error, so that a faulty file still tells whose it is.
+type reader struct {
+	entries []entry
+	err     error // the first
+	tooDeep bool
 }
 
-func (s *Settings) include(directive string, e entry, depth int) error {
-	path := e.Value
+func (r *reader) fail(err error) {
+	if r.err == nil {
+		r.err = err
+	}
+}
+
+func (r *reader) readFile(path string, depth int) {
+	if r.tooDeep = r.tooDeep || depth > maxDepth; r.tooDeep {
+		r.fail(fmt.Errorf("%s is included more than %d levels deep: look for a file that includes itself", path, maxDepth))
+		return
+	}
+	data, err := readBounded(path)
+	if err != nil {
+		r.fail(fmt.Errorf("cannot read the configuration: %w", err))
+		return
+	}
+	r.readText(path, data, depth)
+}
+
+func (r *reader) readText(path string, data []byte, depth int) {
+	data, marked := bytes.CutPrefix(data, []byte("\ufeff"))
+	if marked {
+		r.fail(fmt.Errorf(`%s line 1: it starts with a byte order mark (\ufeff), which the server rejects: save the file as plain UTF-8`, path))
+	}
+	if bytes.IndexByte(data[:min(len(data), 4)], 0) >= 0 {
+		r.fail(fmt.Errorf("%s: it is UTF-16 or not text, which the server rejects: save it as plain UTF-8", path))
+		return
+	}
+	e := entry{file: path}
+	for line := range strings.Lines(string(data)) {
+		e.line++
+		var err error
+		if e.Setting, err = ParseLine(line); e.IsInclude() {
+			err = r.include(e, depth+1)
+		} else if e.Name != "" {
+			r.entries = append(r.entries, e)
+		} else if err != nil && strings.ContainsFunc(line, isInvisible) {
+			err = fmt.Errorf("%w; the line has a character that cannot be seen, so type it again", err)
+		}
+		if err != nil {
+			r.fail(fmt.Errorf("%s: %w", e.place(), err))
+		}
+	}
+}
+
+// IsInclude reports whether s is a directive that reads other files.
+func (s Setting) IsInclude() bool {
+	name := strings.ToLower(s.Name)
+	return name == "include" || name == "include_if_exists" || name == "include_dir"
+}
+
+func (r *reader) include(e entry, depth int) error {
+	directive, path := strings.ToLower(e.Name), e.Value
 	if strings.TrimSpace(path) == "" {
-		return fmt.Errorf("%s: %s names nothing: give it a path or remove the line", e.place(), directive)
+		return fmt.Errorf("%s names nothing: give it a path or remove the line", directive)
 	}
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(filepath.Dir(e.file), path)
@@ -55,50 +86,35 @@ func (s *Settings) include(directive string, e entry, depth int) error {
 		if directive == "include_if_exists" {
 			return nil // as the server does, whatever the reason
 		}
-		return fmt.Errorf("%s: %w: restore it or remove the line", e.place(), err)
+		return fmt.Errorf("%w: restore it or remove the line", err)
 	}
 	f.Close()
 	if directive != "include_dir" {
-		return s.readFile(path, depth)
+		r.readFile(path, depth)
+		return nil
 	}
 	files, err := os.ReadDir(path) // in byte order, as the server sorts them
-	if err != nil {
-		return fmt.Errorf("%s: %w", e.place(), err)
-	}
 	for _, file := range files {
 		if strings.HasPrefix(file.Name(), ".") || !strings.HasSuffix(file.Name(), ".conf") {
 			continue
 		}
 		name := filepath.Join(path, file.Name())
-		if info, err := os.Stat(name); err == nil && info.IsDir() {
-			continue
-		}
-		if err := s.readFile(name, depth); err != nil {
-			return err
+		if info, err := os.Stat(name); err != nil || !info.IsDir() {
+			r.readFile(name, depth)
 		}
 	}
-	return nil
+	return err
 }
 
-// readText refuses the encodings that the server refuses, but says why.
-func readText(path string) (string, error) {
+func readBounded(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return "", fmt.Errorf("cannot read the configuration: %w", err)
+		return nil, err
 	}
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	switch {
-	case err != nil:
-		return "", fmt.Errorf("cannot read the configuration: %w", err)
-	case len(data) > maxFileSize:
-		err = fmt.Errorf("it is larger than %d MB, which no configuration file is", maxFileSize>>20)
-	case bytes.HasPrefix(data, []byte("\xef\xbb\xbf")):
-		err = errors.New("it starts with a byte order mark, which the server rejects: save it as plain UTF-8")
-	case bytes.IndexByte(data[:min(len(data), 4)], 0) >= 0:
-		err = errors.New("it is UTF-16 or not text, which the server rejects: save it as plain UTF-8")
-	default:
-		return string(data), nil
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than %d MB, which no configuration file is", path, maxFileSize>>20)
 	}
-	return "", fmt.Errorf("%s: %w", path, err)
+	return data, err
 }

@@ -10,7 +10,7 @@ import (
 
 // Locate finds the data directory and the main configuration file from the -D
 // and --config-file options, either of which may be empty. Both results are
-// absolute; file is empty if the directory has no postgresql.conf.
+// absolute; file is empty if none was found for certain, and Load then says more.
 //
 // It departs from the server twice. A data directory is found even if its
 // configuration is unreadable, which Load then reports. And a data directory
@@ -25,25 +25,24 @@ func Locate(pgdata, configFile string) (dataDir, file string, err error) {
 	if file, err = absolute(configFile); err != nil {
 		return "", "", err
 	}
-	if file == "" {
-		if file = defaultFile(dataDir); file == "" {
-			return dataDir, "", nil
-		}
+	holdsData := dataDir != "" && isDataDir(dataDir)
+	var doubt error
+	switch {
+	case file != "":
+	case holdsData:
+		file, doubt = findFile(dataDir, readCommandLine(dataDir))
+	default:
+		file = defaultFile(dataDir)
 	}
-	holdsData := dataDir != "" && exists(filepath.Join(dataDir, "global", "pg_control"))
-	var s Settings
-	if err := s.readFile(file, 0); err != nil {
-		if holdsData && configFile == "" {
-			return dataDir, file, nil
-		}
+	if file == "" {
+		return dataDir, "", nil
+	}
+	named, err := dataDirectoryIn(file)
+	if err != nil && (!holdsData || configFile != "") {
 		return "", "", err
 	}
-	// The server looks for this one name in lower case only.
-	var named entry
-	for _, e := range s.entries {
-		if e.Name == "data_directory" {
-			named = e
-		}
+	if doubt != nil {
+		file = ""
 	}
 	switch {
 	case named.Value == "" && dataDir == "":
@@ -57,6 +56,21 @@ func Locate(pgdata, configFile string) (dataDir, file string, err error) {
 	dataDir, err = absolute(named.Value)
 	return dataDir, file, err
 }
+
+// dataDirectoryIn returns the line that sets data_directory, if any, even if
+// other lines are in error.
+func dataDirectoryIn(file string) (named entry, err error) {
+	var r reader
+	r.readFile(file, 0)
+	for _, e := range r.entries {
+		if e.Name == "data_directory" { // the server looks for this one in lower case only
+			named = e
+		}
+	}
+	return named, r.err
+}
+
+func isDataDir(dir string) bool { return exists(filepath.Join(dir, "global", "pg_control")) }
 
 func defaultFile(dataDir string) string {
 	if file := filepath.Join(dataDir, MainFile); exists(file) {

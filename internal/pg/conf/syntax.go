@@ -29,31 +29,44 @@ func longest(pattern string) *regexp.Regexp {
 	return re
 }
 
-// parseLine returns a Setting with no name for a blank line or a comment.
-func parseLine(line string) (Setting, error) {
+// ParseLine reads one line of a file. It returns a Setting with no name for a blank line or a comment.
+func ParseLine(line string) (Setting, error) {
 	rest := skipBlank(strings.TrimSuffix(line, "\n"))
 	if rest == "" {
 		return Setting{}, nil
 	}
 	name := token.FindString(rest)
 	if !validName.MatchString(name) {
-		return Setting{}, fmt.Errorf("%.40q does not start with a parameter's name: correct the line or put # before it", rest)
+		return Setting{}, fmt.Errorf("%.40q does not start with a parameter's name: correct the line or put # before it", Mask(rest))
 	}
 	rest = skipBlank(strings.TrimPrefix(skipBlank(rest[len(name):]), "="))
 	if rest == "" {
-		return Setting{}, fmt.Errorf("%s has no value: write '' for an empty one", name)
+		return Setting{}, fmt.Errorf("%s has no value: write '' for an empty one", visible(name))
 	}
 	value := token.FindString(rest)
 	// A word with one dot in it reads as a name, which is no value.
 	if value == "" || skipBlank(rest[len(value):]) != "" || strings.Contains(value, ".") && validName.MatchString(value) {
 		return Setting{}, fmt.Errorf("%s has the malformed value %.80q: put it in single quotes on one line, and double each quote inside it",
-			name, strings.TrimSpace(rest))
+			visible(name), Mask(strings.TrimRight(rest, " \t\r")))
 	}
 	if value[0] == '\'' {
 		value = unquote(value)
 	}
 	return Setting{name, value}, nil
 }
+
+// visible spells out all that is not plain ASCII, which no built-in name has.
+func visible(name string) string {
+	if quoted := strconv.QuoteToASCII(name); quoted != `"`+name+`"` {
+		return quoted
+	}
+	return name
+}
+
+var quoter = strings.NewReplacer(`'`, `''`, `\`, `\\`, "\n", `\n`, "\r", `\r`)
+
+// Line spells s as a line of a configuration file, without the line end.
+func (s Setting) Line() string { return s.Name + " = '" + quoter.Replace(s.Value) + "'" }
 
 // skipBlank drops white space from the start of s, and then a comment.
 func skipBlank(s string) string {

@@ -10,24 +10,29 @@ import (
 	"time"
 )
 
-// Bool returns a Boolean parameter, or def if no file sets it.
+// Bool returns a Boolean parameter, or def if nothing sets it.
 func (s *Settings) Bool(name string, def bool) (bool, error) {
 	e, ok := s.find(name)
 	if !ok {
 		return def, nil
 	}
-	// Any unambiguous prefix of a word will do.
-	if v := strings.ToLower(e.Value); v != "" && v != "o" {
-		for i, word := range []string{"on", "off", "true", "false", "yes", "no", "1", "0"} {
-			if strings.HasPrefix(word, v) {
-				return i%2 == 0, nil
-			}
-		}
+	if on, ok := parseBool(e.Value); ok {
+		return on, nil
 	}
 	return def, e.invalid("write on or off")
 }
 
-// Int returns an integer parameter that has no unit, or def if no file sets it.
+// boolWords mean true and false in turn.
+var boolWords = []string{"on", "off", "true", "false", "yes", "no", "1", "0"}
+
+// parseBool takes any unambiguous prefix of a word.
+func parseBool(text string) (on, ok bool) {
+	text = strings.ToLower(text)
+	i := slices.IndexFunc(boolWords, func(word string) bool { return strings.HasPrefix(word, text) })
+	return i%2 == 0, i >= 0 && text != "" && text != "o"
+}
+
+// Int returns an integer parameter that has no unit, or def if nothing sets it.
 func (s *Settings) Int(name string, def int) (int, error) {
 	e, ok := s.find(name)
 	if !ok {
@@ -41,7 +46,7 @@ func (s *Settings) Int(name string, def int) (int, error) {
 }
 
 // Duration returns a parameter that the server keeps as a whole number of the
-// given unit, which is also the unit of a bare number. It is 0 if no file sets it.
+// given unit, which is also the unit of a bare number. It is 0 if nothing sets it.
 func (s *Settings) Duration(name string, unit time.Duration) (time.Duration, error) {
 	e, ok := s.find(name)
 	if !ok {
@@ -52,6 +57,21 @@ func (s *Settings) Duration(name string, unit time.Duration) (time.Duration, err
 		return 0, e.invalid("write a number and one of us, ms, s, min, h or d")
 	}
 	return time.Duration(n) * unit, nil
+}
+
+// Size returns in bytes a parameter that the server keeps as a whole number of
+// the given unit, which is also the unit of a bare number. The value -1, which
+// means no limit, stays -1. It returns def, as it is, if nothing sets the parameter.
+func (s *Settings) Size(name string, unit, def int64) (int64, error) {
+	e, ok := s.find(name)
+	if !ok {
+		return def, nil
+	}
+	n, ok := parseInt(e.Value, sizeUnits, float64(unit))
+	if !ok || n < -1 {
+		return def, e.invalid("write a number and one of B, kB, MB, GB or TB")
+	}
+	return max(n*unit, -1), nil
 }
 
 func (e entry) invalid(remedy string) error {
@@ -65,6 +85,8 @@ type unit struct {
 
 // timeUnits go from the smallest up, in nanoseconds.
 var timeUnits = []unit{{"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}}
+
+var sizeUnits = []unit{{"B", 1}, {"kB", 1 << 10}, {"MB", 1 << 20}, {"GB", 1 << 30}, {"TB", 1 << 40}}
 
 // quantity captures an integer as C spells it, or else a real number, and a unit.
 var quantity = regexp.MustCompile(`^\s*(?:([-+]?(?:0[xX][[:xdigit:]]+|\d+))|([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))\s*([A-Za-z]*)\s*$`)
