@@ -23,6 +23,9 @@ type Call struct {
 // bytes moved, where a read of 0 is the end of the file. The engine adds the
 // file's name to its error.
 //
+// Package recovery also shows it each rename, link, mkdir and removal, as a Call
+// of a Kind that has no name here. Pass such a call on as it is, or fail it.
+//
 // It is called from many goroutines. Unless the engine is synchronous each
 // submitted Op has its own, so delays reorder completions.
 type Interceptor func(c Call, next func(Call) (int, error)) (int, error)

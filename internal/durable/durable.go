@@ -3,7 +3,8 @@
 //
 // WriteFile and Rename are durable when they return. Every other change is
 // durable after the next Sync. All reads, writes and syncs go through an
-// aio.Engine, so its limits, counters and injected faults apply.
+// aio.Engine, so its limits, counters and injected faults apply. Its interceptor
+// also sees each change of a name: see [RenameCall].
 //
 // A process that runs as root gives what it creates to the owner of the
 // directory that holds it, since a server could not open it otherwise.
@@ -113,7 +114,7 @@ func (d *FS) WriteFile(ctx context.Context, path string, data []byte) error {
 		err = d.Rename(ctx, temp, path)
 	}
 	if err != nil {
-		os.Remove(temp) // only tidiness: nothing reads it
+		d.remove(temp) // only tidiness: nothing reads it
 	}
 	return err
 }
@@ -139,7 +140,7 @@ func (d *FS) Rename(ctx context.Context, old, new string) error {
 	if err := d.syncPath(ctx, old); err != nil {
 		return err
 	}
-	if err := os.Rename(old, new); err != nil {
+	if err := d.rename(old, new); err != nil {
 		return err
 	}
 	if err := d.syncPath(ctx, filepath.Dir(new)); err != nil || filepath.Dir(old) == filepath.Dir(new) {
@@ -152,23 +153,35 @@ func (d *FS) Rename(ctx context.Context, old, new string) error {
 // the next Sync.
 func (d *FS) Move(old, new string) error {
 	defer d.remember(filepath.Dir(old), filepath.Dir(new))
-	return os.Rename(old, new)
+	return d.rename(old, new)
 }
 
 // Remove removes a file, a link or an empty directory, if it is there.
 func (d *FS) Remove(path string) error {
 	// An earlier run may have removed it and been killed before its Sync.
 	defer d.removed(path)
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return d.remove(path)
 }
 
 // RemoveAll removes path and all beneath it. It follows no link.
 func (d *FS) RemoveAll(path string) error {
 	defer d.removed(path)
-	return os.RemoveAll(path)
+	return d.removeTree(path)
+}
+
+func (d *FS) removeTree(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+		entries, err := os.ReadDir(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		for _, entry := range entries {
+			if err := d.removeTree(filepath.Join(path, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return d.remove(path)
 }
 
 // MkdirAll makes a directory and the parents that it lacks.
@@ -180,7 +193,7 @@ func (d *FS) MkdirAll(path string) error {
 			return err
 		}
 	}
-	if err := os.Mkdir(path, d.dirMode); err != nil {
+	if err := d.mkdir(path); err != nil {
 		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
 			return nil // another goroutine was first
 		}
@@ -196,7 +209,7 @@ func (d *FS) Symlink(target, path string) error {
 	old, err := os.Readlink(path)
 	switch {
 	case err != nil:
-		return link(target, path)
+		return d.symlink(target, path)
 	case old == target:
 		return nil
 	}
@@ -204,23 +217,16 @@ func (d *FS) Symlink(target, path string) error {
 	if err := d.Remove(temp); err != nil {
 		return err
 	}
-	if err := link(target, temp); err != nil {
+	if err := d.symlink(target, temp); err != nil {
 		return err
 	}
-	return os.Rename(temp, path)
-}
-
-func link(target, path string) error {
-	if err := os.Symlink(target, path); err != nil {
-		return err
-	}
-	return inheritOwner(path)
+	return d.rename(temp, path)
 }
 
 // Link gives a file a second name, and fails if that is taken. The name is
 // durable after the next Sync, and so is the file's content.
 func (d *FS) Link(old, new string) error {
-	if err := os.Link(old, new); err != nil {
+	if err := d.link(old, new); err != nil {
 		return err
 	}
 	d.Touch(new)

@@ -124,9 +124,41 @@ func TestSyncCoversEveryChange(t *testing.T) {
 	must(t, r.Sync(ctx))
 	r.wantSynced(t, ".", "a", "a/b", "g")
 
+	must(t, r.Link(r.path("g"), r.path("a/g")))
+	must(t, r.Sync(ctx))
+	r.wantSynced(t, "a", "a/g")
+
 	must(t, r.syncTrees(ctx, []string{r.path("a/link"), r.path("absent")}))
 	r.wantSynced(t, "a/link", "a/link/f")
 	must(t, r.SyncFileSystems(ctx, r.dir, r.path("a"), r.path("absent")))
+}
+
+func TestEachChangeOfNameCanFail(t *testing.T) {
+	r := newRig(t)
+	must(t, os.WriteFile(r.path("f"), nil, 0o600))
+	listing := func() []string {
+		top, _ := filepath.Glob(r.path("*"))
+		below, _ := filepath.Glob(r.path("*/*"))
+		return append(top, below...)
+	}
+	for i, change := range []func() error{
+		func() error { return r.MkdirAll(r.path("a")) },
+		func() error { return r.Link(r.path("f"), r.path("a/g")) },
+		func() error { return r.Move(r.path("a/g"), r.path("a/h")) },
+		func() error { return r.Symlink(r.dir, r.path("a/link")) },
+		func() error { return r.RemoveAll(r.path("a")) },
+		func() error { return r.Remove(r.path("f")) },
+	} {
+		before := listing()
+		r.failAt.Store(r.calls.Load() + 1)
+		err := change()
+		if named := new(fs.PathError); !errors.Is(err, syscall.EIO) || !errors.As(err, &named) || !slices.Equal(listing(), before) {
+			t.Errorf("change %d: got %v, and %q in place of %q", i, err, listing(), before)
+		}
+		if must(t, change()); slices.Equal(listing(), before) {
+			t.Errorf("change %d did nothing", i)
+		}
+	}
 }
 
 func TestFailedSyncIsFinal(t *testing.T) {
