@@ -11,13 +11,14 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/durable"
 )
 
-// A fault fails one call: the one with the given number among those that
-// errno can befall. A write gets half way first.
+// A fault fails one call: the one with the given number among those of its
+// class that errno can befall. A write gets half way first.
 type fault struct {
 	errno  syscall.Errno
+	names  bool // its class is the renames, links, mkdirs and removals, or else all the rest
 	number int
 
 	mu   sync.Mutex
@@ -26,8 +27,8 @@ type fault struct {
 }
 
 func (f *fault) intercept(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
-	needsNoSpace := c.Kind == aio.Read || c.Kind == aio.Open && c.Flag&os.O_CREATE == 0
-	if f.errno == syscall.ENOSPC && needsNoSpace || !f.isNow(c) {
+	needsNoSpace := c.Kind == aio.Read || c.Kind == durable.RemoveCall || c.Kind == aio.Open && c.Flag&os.O_CREATE == 0
+	if f.errno == syscall.ENOSPC && needsNoSpace || f.names != (durable.ChangedNames(c) != nil) || !f.isNow(c) {
 		return next(c)
 	}
 	if c.Length = c.Length / 2 &^ 4095; c.Kind == aio.Write && c.Length > 0 {
@@ -41,7 +42,7 @@ func (f *fault) isNow(c aio.Call) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.seen++; f.seen == f.number {
-		f.hit = fmt.Sprintf("%v in call %d, the %v of %s at %d", f.errno, f.number, c.Kind, c.Path, c.Offset)
+		f.hit = fmt.Sprintf("%v in call %d, the %v of %s at %d", f.errno, f.number, durable.CallName(c.Kind), c.Path, c.Offset)
 	}
 	return f.seen == f.number
 }
@@ -63,38 +64,36 @@ func (p *patient) suffer(t *testing.T, f *fault) {
 	p.judge(t, p.read(t), f.hit)
 }
 
+// count returns how many calls of a whole run the fault could befall.
+func (p *patient) count(t *testing.T, errno syscall.Errno, names bool) int {
+	f := &fault{errno: errno, names: names}
+	p.become(t, p.before)
+	noError(t, p.recoverThrough(t, f.intercept))
+	return f.seen
+}
+
 func TestEachIOFailsInTurn(t *testing.T) {
-	pgtest.Each(t, smallInstalls(t), func(t *testing.T, pg pgtest.Install) {
-		smallCrashed(t, pg).failInTurn(t)
-		if _, soak := soakTrials(t); soak {
-			smallPromoted(t, pg).failInTurn(t)
+	eachSmall(t, func(t *testing.T, p *patient, random *rand.Rand) {
+		for _, class := range []struct {
+			errno       syscall.Errno
+			names       bool
+			least, some int
+		}{{syscall.EIO, true, 3, 8}, {syscall.EIO, false, 20, 12}, {syscall.ENOSPC, true, 1, 2}, {syscall.ENOSPC, false, 20, 6}} {
+			calls := p.count(t, class.errno, class.names)
+			if calls < class.least {
+				t.Errorf("%+v: only %d calls went through the interceptor", class, calls)
+			}
+			for _, n := range sample(t, random, calls, class.some) {
+				p.suffer(t, &fault{errno: class.errno, names: class.names, number: 1 + n})
+			}
+			t.Logf("%+v: %d calls, and %d different directories so far", class, calls, len(p.judged))
 		}
 	})
 }
 
-func (p *patient) failInTurn(t *testing.T) {
-	step := 1
-	if testing.Short() {
-		step = 23
-	}
-	for _, errno := range []syscall.Errno{syscall.EIO, syscall.ENOSPC} {
-		f := &fault{hit: "none yet"}
-		for n := 1; f.hit != ""; n += step {
-			f = &fault{errno: errno, number: n}
-			p.suffer(t, f)
-		}
-		t.Logf("%v: %d calls, and %d different directories so far", errno, f.seen, len(p.judged))
-		if f.seen < 20 {
-			t.Errorf("only %d calls went through the engine", f.seen)
-		}
-	}
-}
-
 func (p *patient) fillDiskAtRandom(t *testing.T, random *rand.Rand, trials int) {
-	count := &fault{errno: syscall.ENOSPC}
-	p.become(t, p.before)
-	noError(t, p.recoverThrough(t, count.intercept))
+	calls := p.count(t, syscall.ENOSPC, false)
 	for range trials {
-		p.suffer(t, &fault{errno: syscall.ENOSPC, number: 1 + random.IntN(count.seen)})
+		p.suffer(t, &fault{errno: syscall.ENOSPC, number: 1 + random.IntN(calls)})
 	}
 }

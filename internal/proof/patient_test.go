@@ -23,10 +23,9 @@ type patient struct {
 	*pgtest.Cluster
 	stage
 	before    tree
-	reference string   // PostgreSQL's own recovery of before
-	prepared  []string // the prepared transactions that it found
-	promote   bool
-	command   string // its restore_command, which a test that runs as root has to pass itself
+	reference string           // PostgreSQL's own recovery of before
+	prepared  []string         // the prepared transactions that it found
+	options   recovery.Options // its source, which a test that runs as root has to name itself, and its ending
 
 	seed   maphash.Seed
 	judged map[uint64]bool
@@ -65,37 +64,94 @@ func smallCrashed(t *testing.T, pg pgtest.Install) *patient {
 	return newPatient(t, c)
 }
 
-// smallPromoted is a base backup to be promoted at a target, past which lies
-// a change that must never be replayed.
-func smallPromoted(t *testing.T, pg pgtest.Install) *patient {
-	c := pgtest.New(t, pg, pgtest.Options{Settings: []string{"track_commit_timestamp=on"}})
+// A source is a way for a restore to get its WAL from an archive.
+type source struct {
+	name    string
+	options func(archive string) recovery.Options
+}
+
+var (
+	fromFolder  = source{"folder", func(archive string) recovery.Options { return recovery.Options{Archive: archive} }}
+	fromCommand = source{"command", func(archive string) recovery.Options {
+		return recovery.Options{RestoreCommand: pgserver.RestoreCommand(archive), Fetches: 2}
+	}}
+	// A plain cp is not run, unless Fetches is set.
+	fromPlainCopy = source{"cp", func(archive string) recovery.Options {
+		return recovery.Options{RestoreCommand: pgserver.RestoreCommand(archive)}
+	}}
+)
+
+// smallRestored is a base backup with several segments and a checkpoint before
+// its target. Past that lies a change that must never be replayed.
+func smallRestored(t *testing.T, pg pgtest.Install, from source, promote bool) *patient {
+	// With checksums, the server's own replay is no reference before 15.2.
+	c := pgtest.New(t, pg, pgtest.Options{NoChecksums: pg.Major == 15 && pg.Minor < 2, Settings: []string{"track_commit_timestamp=on"}})
 	archive := c.Archive()
 	c.Start()
 	c.Exec(smallPast...)
 	base := c.Backup()
-	c.Exec(append(smallWork, "select pg_create_restore_point('here')", "delete from t where id > 1")...)
+	const nextSegment = "select pg_switch_wal()"
+	c.Exec(slices.Concat(smallWork, []string{
+		nextSegment, "update t set n = 3 where id = 2", "checkpoint", nextSegment, "update t set n = 4 where id = 3",
+		"select pg_create_restore_point('here')", "delete from t where id > 1",
+	})...)
 	c.SwitchWAL()
 	c.Crash()
-	p := newRestored(t, base, archive, "recovery_target_name=here")
-	p.promote = true
+	p := newRestored(t, base, archive, from, "recovery_target_name=here")
+	p.options.Promote = promote
 	return p
 }
 
-func newRestored(t *testing.T, base *pgtest.Cluster, archive string, settings ...string) *patient {
-	command := pgserver.RestoreCommand(archive)
-	base.Configure(append(settings, "archive_mode=off", "restore_command="+command)...)
+func newRestored(t *testing.T, base *pgtest.Cluster, archive string, from source, settings ...string) *patient {
+	base.Configure(append(settings, "archive_mode=off", "restore_command="+pgserver.RestoreCommand(archive))...)
 	base.WriteFile("recovery.signal", "")
 	p := newPatient(t, base)
-	p.command = command
+	p.options = from.options(archive)
 	return p
 }
 
-// smallInstalls are the versions on which every operation is spoilt in turn.
-func smallInstalls(t *testing.T) []pgtest.Install {
-	if _, soak := soakTrials(t); soak {
-		return pgtest.Majors(t)
+// eachSmall runs f on a crash, and on a restore from each source with each
+// ending. The soak does so on every release. Otherwise the crash is on the
+// newest, and the seed deals the releases out to the restores.
+func eachSmall(t *testing.T, f func(*testing.T, *patient, *rand.Rand)) {
+	_, soak := soakTrials(t)
+	seed, releases := firstSeed(t), pgtest.All(t)
+	run := func(name string, installs []pgtest.Install, build func(*testing.T, pgtest.Install) *patient) {
+		t.Run(name, func(t *testing.T) {
+			pgtest.Each(t, installs, func(t *testing.T, pg pgtest.Install) { f(t, build(t, pg), rand.New(rand.NewPCG(seed, 0))) })
+		})
 	}
-	return pgtest.Majors(t)[:1]
+	if soak {
+		run("crash", pgtest.Majors(t), smallCrashed)
+	} else {
+		run("crash", releases[:1], smallCrashed)
+	}
+	turn := seed
+	for _, from := range []source{fromCommand, fromFolder} {
+		for _, ending := range []string{"promote", "restartpoint"} {
+			installs := releases
+			if !soak {
+				installs = releases[turn%uint64(len(releases)):][:1]
+				turn += 3 // prime to the number of releases, so old minor ones come up
+			}
+			run(from.name+"-"+ending, installs, func(t *testing.T, pg pgtest.Install) *patient {
+				return smallRestored(t, pg, from, ending == "promote")
+			})
+			if testing.Short() {
+				return
+			}
+		}
+	}
+}
+
+// sample picks some of the numbers below n. The soak takes them all.
+func sample(t *testing.T, random *rand.Rand, n, some int) []int {
+	if _, soak := soakTrials(t); soak {
+		some = n
+	} else if testing.Short() {
+		some = 2
+	}
+	return random.Perm(n)[:min(n, some)]
 }
 
 // sturdy are the settings under which every interruption must be harmless.
@@ -128,7 +184,7 @@ func restoredPatient(t *testing.T, pg pgtest.Install, seed uint64) *patient {
 	w.Exec("checkpoint")
 	w.SwitchWAL()
 	w.Crash()
-	return newRestored(t, base, archive)
+	return newRestored(t, base, archive, []source{fromPlainCopy, fromCommand, fromFolder}[seed/2%3])
 }
 
 // TestInterruptedWorkload kills the recovery of the seeded workload, fills its
@@ -174,7 +230,9 @@ func (p *patient) recoverThrough(t *testing.T, intercept aio.Interceptor) error 
 		}
 		return intercept(c, next)
 	}}
-	_, err := recovery.Run(t.Context(), recovery.Options{DataDir: p.Dir, RestoreCommand: p.command, Promote: p.promote, IO: config, Memory: 4 << 20})
+	options := p.options
+	options.DataDir, options.IO, options.Memory = p.Dir, config, 4<<20
+	_, err := recovery.Run(t.Context(), options)
 	return err
 }
 

@@ -99,6 +99,7 @@ func (s *stage) become(t testing.TB, want tree) {
 		case e.dir:
 			noError(t, os.Mkdir(path, 0o700))
 		default:
+			noError(t, os.RemoveAll(path)) // it may have a second name
 			noError(t, os.WriteFile(path, e.data, 0o600))
 			s.note(t, name, e.data)
 		}
