@@ -125,7 +125,7 @@ func (j *job) readSource(file *conf.Settings) (err error) {
 	switch {
 	case j.opt.Archive != "":
 		j.opt.Archive, err = filepath.Abs(j.opt.Archive)
-		j.overrides = append(j.overrides, conf.Setting{Name: name, Value: archive.RestoreCommand(j.opt.Archive)})
+		j.overrides = append(j.overrides, conf.Setting{Name: name, Value: archive.RestoreCommand(j.opt.Archive, false)})
 	case j.opt.RestoreCommand != "":
 		j.restoreCommand = j.opt.RestoreCommand
 		j.overrides = append(j.overrides, conf.Setting{Name: name, Value: j.restoreCommand})

@@ -62,7 +62,7 @@ func longest(ctx context.Context, sources []Source, id segmentID) (wal.Segment, 
 		if err != nil {
 			return segment, err
 		}
-		n, err := extent(segment, id.start)
+		n, err := Extent(segment, id.start)
 		if err != nil {
 			return wal.Segment{}, err
 		}

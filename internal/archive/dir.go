@@ -22,7 +22,7 @@ const (
 )
 
 type dir struct {
-	listing
+	finder
 	engine *aio.Engine
 	size   wal.SegmentSize
 	follow bool
@@ -39,22 +39,29 @@ type dir struct {
 
 // expansion is a compressed segment on its way into memory.
 type expansion struct {
-	form    form
+	file    File
 	done    chan struct{}
 	content []byte
 	err     error
 }
 
 // OpenDir returns a source that reads an archive directory in place and writes
-// nothing. A segment may be plain or compressed with gzip, lz4 or zstd, and
-// whole or partial; a whole one wins. Files that appear later are seen.
+// nothing. A segment may be plain or compressed with gzip, lz4, zstd, bzip2
+// or xz, and whole or partial; a whole one wins. The directory may be laid out
+// by Barman or pgBackRest. Files that appear later are seen.
 func OpenDir(e *aio.Engine, path string, size wal.SegmentSize, opts Options) (Source, error) {
 	if info, err := os.Stat(path); err != nil {
 		return nil, fmt.Errorf("cannot open the archive: %v", err)
 	} else if !info.IsDir() {
 		return nil, fmt.Errorf("the archive %s is not a directory: name the directory that holds the segments", path)
 	}
-	d := &dir{listing: listing{path: path}, engine: e, size: size, follow: opts.Follow, plain: opts.PlainOnly, ahead: map[segmentID]*expansion{}}
+	l, err := layout{roots: []string{path}}, error(nil)
+	if !opts.PlainOnly {
+		if l, err = findLayout(path); err != nil {
+			return nil, err
+		}
+	}
+	d := &dir{finder: finder{l, path, map[string]*listing{}}, engine: e, size: size, follow: opts.Follow, plain: opts.PlainOnly, ahead: map[segmentID]*expansion{}}
 	room := int(cmp.Or(opts.Memory, defaultMemory)/int64(size)) - heldByReader
 	d.depth = max(0, min(room, 2*cmp.Or(opts.Jobs, runtime.GOMAXPROCS(0))))
 	d.spare = make(chan []byte, d.depth+heldByReader)
@@ -72,17 +79,18 @@ func OpenFile(e *aio.Engine, path string, size wal.SegmentSize, opts Options) (S
 	return src, err
 }
 
-func (d *dir) find(id segmentID) (form, error) {
-	if _, err := os.Lstat(d.file(id)); d.plain && isAbsent(err) {
-		return form{}, absentError(d.file(id) + " does not exist")
+// locate is find, within what the options let the source see.
+func (d *dir) locate(name string) (File, error) {
+	path := filepath.Join(d.path, name)
+	switch {
+	case d.plain:
+		return fileAt(path), checkFile(path)
+	case d.only == "" || len(name) != segmentLength:
+		return d.find(name)
+	case stem(d.only) == name:
+		return fileAt(filepath.Join(d.path, d.only)), nil
 	}
-	if d.only == "" {
-		return findSegment(d.file(id))
-	}
-	if name, partial, _ := SegmentName(d.only); name == d.size.Name(id.timeline, id.start) {
-		return form{filepath.Join(d.path, d.only), partial}, nil
-	}
-	return form{}, absentError(d.file(id) + " is not the file named")
+	return File{}, absentError(path + " is not the file named")
 }
 
 func (d *dir) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
@@ -91,23 +99,27 @@ func (d *dir) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Se
 	switch {
 	case isAbsent(err):
 		// A file can vanish between two looks, as when it is compressed.
-		if segment, err = d.open(ctx, id); isAbsent(err) {
-			if _, gone := os.Stat(d.path); gone != nil {
-				return segment, fmt.Errorf("the archive has gone: %v", gone)
-			}
-		}
+		segment, err = d.open(ctx, id)
 	case d.follow && isShort(err):
 		if later, _ := d.later(id, d.size); len(later) == 0 {
-			return segment, absentError(d.file(id) + " is not complete yet")
+			return segment, absentError(d.name(id) + " is not complete yet in " + d.path)
 		}
 		return d.open(ctx, id) // it may have been completed before the next appeared
 	}
-	return segment, err
+	return segment, d.unlessGone(err)
 }
 
-func (d *dir) file(id segmentID) string {
-	return filepath.Join(d.path, d.size.Name(id.timeline, id.start))
+// unlessGone keeps the loss of the whole archive from passing for that of one file.
+func (d *dir) unlessGone(err error) error {
+	if err != nil {
+		if _, gone := os.Stat(d.roots[0]); gone != nil {
+			return fmt.Errorf("the archive has gone: %v", gone)
+		}
+	}
+	return err
 }
+
+func (d *dir) name(id segmentID) string { return d.size.Name(id.timeline, id.start) }
 
 func (d *dir) open(ctx context.Context, id segmentID) (wal.Segment, error) {
 	x := d.ahead[id]
@@ -120,36 +132,31 @@ func (d *dir) open(ctx context.Context, id segmentID) (wal.Segment, error) {
 			return segment, nil
 		}
 	}
-	f, err := d.find(id)
+	f, err := d.locate(d.name(id))
 	if err != nil {
 		return wal.Segment{}, err
 	}
-	head, length, err := readHead(f.path, 4)
+	head, length, err := readHead(f.Path, magicLength)
 	switch {
 	case err != nil:
-		return wal.Segment{}, err
-	case formatOf(head) == nil:
-		if length > int64(d.size) || length < int64(d.size) && !f.partial {
-			return wal.Segment{}, wrongSize(f.path, length, d.size)
+		return wal.Segment{}, unreadable(f.Path, err)
+	case formatOf(head) == nil && f.sha1 == "":
+		if length > int64(d.size) || length < int64(d.size) && f.kind != partial {
+			return wal.Segment{}, wrongSize(f.Path, length, d.size)
 		}
-		return wal.Segment{Path: f.path, Partial: f.partial}, nil
+		return wal.Segment{Path: f.Path, Partial: f.kind == partial}, nil
 	case d.plain:
-		return wal.Segment{}, fmt.Errorf("%s is compressed: make restore_command pass it through %s -dc", f.path, formatOf(head).program)
+		return wal.Segment{}, fmt.Errorf("%s is compressed: make restore_command pass it through %s -dc", f.Path, formatOf(head).program)
 	case d.depth == 0:
-		s, err := d.stream(d.ctx, f)
+		s, err := openSegment(d.ctx, d.engine, f, d.size)
 		if err != nil {
 			return wal.Segment{}, err
 		}
-		return wal.Segment{Path: f.path, Content: s, Partial: f.partial}, nil
+		return wal.Segment{Path: f.Path, Content: s, Partial: f.kind == partial}, nil
 	}
 	x = d.expand(f)
 	d.lookAhead(id)
 	return d.await(ctx, x)
-}
-
-func (d *dir) stream(ctx context.Context, f form) (*segmentStream, error) {
-	s, err := openStream(ctx, d.engine, f.path)
-	return &segmentStream{stream: s, ctx: ctx, form: f, size: d.size}, err
 }
 
 // dropBehind forgets the work that a reader now at id will not ask for.
@@ -170,20 +177,23 @@ func (d *dir) lookAhead(id segmentID) {
 		if d.ahead[next] != nil {
 			continue
 		}
-		path, _ := findWhole(d.file(next))
-		if head, _, _ := readHead(path, 4); formatOf(head) == nil {
+		f, err := d.locate(d.name(next))
+		if err != nil || f.kind != whole {
 			return
 		}
-		d.ahead[next] = d.expand(form{path: path})
+		if head, _, _ := readHead(f.Path, magicLength); formatOf(head) == nil && f.sha1 == "" {
+			return
+		}
+		d.ahead[next] = d.expand(f)
 	}
 }
 
-func (d *dir) expand(f form) *expansion {
-	x := &expansion{form: f, done: make(chan struct{})}
+func (d *dir) expand(f File) *expansion {
+	x := &expansion{file: f, done: make(chan struct{})}
 	d.workers.Go(func() {
 		defer close(x.done)
 		var s *segmentStream
-		if s, x.err = d.stream(d.ctx, f); x.err != nil {
+		if s, x.err = openSegment(d.ctx, d.engine, f, d.size); x.err != nil {
 			return
 		}
 		defer s.Close()
@@ -210,7 +220,7 @@ func (d *dir) await(ctx context.Context, x *expansion) (wal.Segment, error) {
 		return wal.Segment{}, x.err
 	}
 	content := &expanded{bytes.NewReader(x.content), sync.OnceFunc(func() { d.recycle(x.content) })}
-	return wal.Segment{Path: x.form.path, Content: content, Partial: x.form.partial}, nil
+	return wal.Segment{Path: x.file.Path, Content: content, Partial: x.file.kind == partial}, nil
 }
 
 func (d *dir) recycle(buf []byte) {
@@ -245,13 +255,18 @@ func (d *dir) ReadFile(ctx context.Context, name string) ([]byte, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	path, err := findWhole(filepath.Join(d.path, name))
+	f, err := d.locate(name)
 	if err != nil {
-		return nil, err
-	} else if path == "" || d.plain && filepath.Base(path) != name {
-		return nil, absentError(filepath.Join(d.path, name) + " does not exist")
+		return nil, d.unlessGone(err)
 	}
-	s, err := openStream(ctx, d.engine, path)
+	return readHistory(ctx, d.engine, f.Path)
+}
+
+func readHistory(ctx context.Context, e *aio.Engine, path string) ([]byte, error) {
+	if err := checkFile(path); err != nil {
+		return nil, err
+	}
+	s, err := openStream(ctx, e, path)
 	if err != nil {
 		return nil, err
 	}

@@ -58,7 +58,7 @@ func TestEveryWholeForm(t *testing.T) {
 		wantLater(t, src, 4, 5, 6, 7)
 	})
 	must(t, CheckRestoreCommand(dir))
-	check(t, openCommand(t, RestoreCommand(dir), Options{}))
+	check(t, openCommand(t, RestoreCommand(dir, false), Options{}))
 
 	t.Setenv("PATH", t.TempDir())
 	if err := CheckRestoreCommand(dir); err == nil || !strings.Contains(err.Error(), "not on PATH") {
@@ -79,7 +79,7 @@ func TestEveryPartialForm(t *testing.T) {
 		put(t, dir, name(1)+".partial.gz", compress(t, whole[:9000], "gzip"))
 		must(t, os.Chtimes(filepath.Join(dir, name(1)+".partial.gz"), time.Time{}, time.Now().Add(-time.Hour)))
 		put(t, dir, name(1)+suffix, file)
-		restored, _, err := read(t, openCommand(t, RestoreCommand(dir), Options{}), 1)
+		restored, _, err := read(t, openCommand(t, RestoreCommand(dir, false), Options{}), 1)
 		must(t, err)
 		eachMode(t, func(t *testing.T, opts Options) {
 			data, partial, err := read(t, openDir(t, dir, opts), 1)
@@ -98,7 +98,7 @@ func TestEveryPartialForm(t *testing.T) {
 		if data, partial, err := read(t, openDir(t, dir, Options{}), 1); err != nil || !partial || len(data) != 0 {
 			t.Errorf("a partial file just begun: %d bytes, partial %v, %v", len(data), partial, err)
 		}
-		wantAbsent(t, openCommand(t, RestoreCommand(dir), Options{}), 1)
+		wantAbsent(t, openCommand(t, RestoreCommand(dir, false), Options{}), 1)
 	}
 }
 
@@ -124,7 +124,7 @@ func TestDamagedFilesAreNeverAbsent(t *testing.T) {
 			must(t, os.Symlink("nowhere", filepath.Join(dir, name(2))))
 		} else {
 			put(t, dir, name(2), file)
-			sources = append(sources, openCommand(t, RestoreCommand(dir), Options{}))
+			sources = append(sources, openCommand(t, RestoreCommand(dir, false), Options{}))
 		}
 		for i, src := range append(sources, openDir(t, dir, Options{}), openDir(t, dir, Options{Memory: 1})) {
 			wantWhole(t, src, 1)

@@ -3,15 +3,20 @@ package archive
 import (
 	"bufio"
 	"bytes"
+	"compress/bzip2"
 	"context"
+	"crypto/sha1"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"os"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+	"github.com/ulikunitz/xz"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/durable"
@@ -32,6 +37,16 @@ var formats = []format{
 	{"lz4", "\x04\x22\x4d\x18", func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(lz4.NewReader(r)), nil }},
 	{"zstd", "\x28\xb5\x2f\xfd", openZstd},
 	{"zstd", "\x50\x2a\x4d\x18", openZstd}, // a skippable frame, with which pzstd begins
+	{"bzip2", "BZh", func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(bzip2.NewReader(r)), nil }},
+	{"xz", "\xfd7zX", openXZ},
+}
+
+// magicLength is how many bytes formatOf needs.
+const magicLength = 4
+
+func openXZ(r io.Reader) (io.ReadCloser, error) {
+	d, err := xz.NewReader(r)
+	return io.NopCloser(d), err
 }
 
 func openZstd(r io.Reader) (io.ReadCloser, error) {
@@ -80,11 +95,11 @@ type stream struct {
 func openStream(ctx context.Context, e *aio.Engine, path string) (*stream, error) {
 	file, err := e.Open(path, os.O_RDONLY, 0)
 	if err != nil {
-		return nil, err
+		return nil, unreadable(path, err)
 	}
 	in := bufio.NewReaderSize(durable.NewReader(ctx, file, 0), 512<<10)
 	s := &stream{Reader: in, file: file}
-	head, err := in.Peek(4)
+	head, err := in.Peek(magicLength)
 	if err != nil && err != io.EOF {
 		file.Close()
 		return nil, err
@@ -130,10 +145,25 @@ func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
 // early, even inside its compressed data.
 type segmentStream struct {
 	*stream
-	ctx  context.Context
-	form form
-	size wal.SegmentSize
-	read int64
+	ctx        context.Context
+	source     File
+	size       wal.SegmentSize
+	mayBeShort bool
+	sum        hash.Hash // of the content, if the file's name gives one
+	read       int64
+}
+
+func openSegment(ctx context.Context, e *aio.Engine, f File, size wal.SegmentSize) (*segmentStream, error) {
+	in, err := openStream(ctx, e, f.Path)
+	if err != nil {
+		return nil, err
+	}
+	s := &segmentStream{stream: in, ctx: ctx, source: f, size: size, mayBeShort: f.kind == partial}
+	if f.sha1 != "" {
+		s.sum = sha1.New()
+		in.Reader = io.TeeReader(in.Reader, s.sum)
+	}
+	return s, nil
 }
 
 func (s *segmentStream) Read(p []byte) (int, error) {
@@ -147,7 +177,7 @@ func (s *segmentStream) Read(p []byte) (int, error) {
 		// Reading on makes the decoder check its own checksum.
 		var extra [1]byte
 		if _, err = io.ReadFull(s.stream, extra[:]); err == nil {
-			return 0, &FileError{Path: s.form.path, Problem: fmt.Sprintf("holds more than the %d bytes of a segment", s.size)}
+			return 0, &FileError{Path: s.source.Path, Problem: fmt.Sprintf("holds more than the %d bytes of a segment", s.size)}
 		}
 	}
 	cut := errors.Is(err, io.ErrUnexpectedEOF) || err != io.EOF && errors.Is(err, io.EOF)
@@ -156,12 +186,14 @@ func (s *segmentStream) Read(p []byte) (int, error) {
 		return n, nil
 	case s.ctx.Err() != nil:
 		return 0, s.ctx.Err()
-	case s.form.partial && (cut || err == io.EOF), err == io.EOF && s.read == int64(s.size):
+	case err == io.EOF && s.read == int64(s.size) && s.sum != nil && hex.EncodeToString(s.sum.Sum(nil)) != s.source.sha1:
+		return 0, &FileError{Path: s.source.Path, Problem: "does not have the SHA-1 checksum that its name gives"}
+	case s.mayBeShort && (cut || err == io.EOF), err == io.EOF && s.read == int64(s.size):
 		return n, io.EOF
 	case err == io.EOF:
-		return 0, wrongSize(s.form.path, s.read, s.size)
+		return 0, wrongSize(s.source.Path, s.read, s.size)
 	}
-	return 0, &FileError{s.form.path, fmt.Sprintf("cannot be read past byte %d of its content (%v)", s.read, err), cut}
+	return 0, &FileError{s.source.Path, fmt.Sprintf("cannot be read past byte %d of its content (%v)", s.read, err), cut}
 }
 
 // fill reads the whole segment into buf, which has a segment's size.

@@ -14,9 +14,9 @@ func writtenFor(head []byte, lsn wal.LSN) bool {
 	return len(head) >= walfmt.ShortHeaderSize && walfmt.Header(head).Address() == lsn
 }
 
-// extent says how many bytes of a partial segment hold WAL, and closes it. Its
+// Extent says how many bytes of a partial segment hold WAL, and closes it. Its
 // size does not tell, since the rest may be zeros or a recycled file's bytes.
-func extent(s wal.Segment, start wal.LSN) (int64, error) {
+func Extent(s wal.Segment, start wal.LSN) (int64, error) {
 	content := s.Content
 	if content == nil {
 		f, err := os.Open(s.Path)

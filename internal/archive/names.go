@@ -1,81 +1,134 @@
 package archive
 
 import (
-	"os"
+	"path/filepath"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/pgahead/pgahead/internal/pg/timeline"
 )
 
-// The endings of a file's name, in order of preference. pg_receivewal puts
-// .partial last; an archive_command that compresses puts it first.
-var (
-	wholeSuffixes   = []string{"", ".zst", ".zstd", ".lz4", ".gz"}
-	partialSuffixes = []string{".partial", ".zst.partial", ".zstd.partial", ".lz4.partial", ".gz.partial",
-		".partial.zst", ".partial.zstd", ".partial.lz4", ".partial.gz"}
+// Lengths, in characters.
+const (
+	segmentLength   = 24
+	historyLength   = 16
+	subfolderLength = 16 // Barman and pgBackRest file a segment under the start of its name
+	sha1Length      = 40
 )
+
+var (
+	// wholeSuffixes end the name of a whole file, in order of preference.
+	wholeSuffixes = []string{"", ".zst", ".zstd", ".lz4", ".gz", ".xz", ".bz2"}
+	// sidecarWords mark a file that says something about a segment and holds none.
+	sidecarWords = []string{"backup", "md5", "md5sum", "sha", "sha1", "sha1sum", "sha256", "sha256sum", "sha512", "sha512sum",
+		"sum", "checksum", "crc", "sig", "json", "meta", "ready", "done", "ok", "lock"}
+	temporaryWords = []string{"tmp", "temp", "part"}
+)
+
+// kind is what a file's name says about its content.
+type kind uint8
+
+const (
+	unrelated kind = iota // not named like WAL, or a sidecar
+	whole
+	partial   // a segment that was still being written
+	temporary // a copy in progress, or the remains of one
+	unknown   // named like WAL in a way that pgahead does not know
+)
+
+// File is a file that is named like a segment or a history file.
+type File struct {
+	Path string
+	Name string // as the server spells it
+	kind kind
+	sha1 string // of the plain content, if pgBackRest has put it in the name
+}
+
+// IsSegment tells a segment from a history file.
+func (f File) IsSegment() bool { return len(f.Name) == segmentLength }
+
+// Readable reports whether OpenDir knows the file's form by its name.
+func (f File) Readable() bool { return f.kind == whole || f.kind == partial }
+
+// NotUnderstood is the error for a file that is not Readable.
+func (f File) NotUnderstood() *FileError {
+	return &FileError{Path: f.Path, Problem: "is named like WAL, but is in no form that pgahead reads (" +
+		f.Name + ", plain or compressed with gzip, lz4, zstd, bzip2 or xz)"}
+}
+
+func isHex(s string) bool {
+	for _, c := range []byte(s) {
+		if (c < '0' || c > '9') && (c|0x20 < 'a' || c|0x20 > 'f') {
+			return false
+		}
+	}
+	return true
+}
+
+func isSubfolder(name string) bool { return len(name) == subfolderLength && isHex(name) }
+
+// stem returns the segment's or history file's name with which a file's name
+// starts, in whatever case, as the server spells it; or "".
+func stem(file string) string {
+	const n = segmentLength
+	if len(file) >= n && isHex(file[:n]) && (len(file) == n || !isHex(file[n:n+1])) {
+		return strings.ToUpper(file[:n])
+	}
+	if len(file) >= historyLength && isHex(file[:8]) && strings.EqualFold(file[8:historyLength], ".history") {
+		name := strings.ToUpper(file[:8]) + ".history"
+		if _, ok := timeline.ParseName(name); ok {
+			return name
+		}
+	}
+	return ""
+}
+
+// parseName reads NAME[.partial][-SHA1][.gz][.partial]. pg_receivewal puts
+// .partial last; an archiver that compresses puts it first.
+func parseName(file string) File {
+	f := File{Path: file, Name: stem(file), kind: whole}
+	if f.Name == "" {
+		return File{}
+	}
+	ending := file[len(f.Name):]
+	rest, isPartial := strings.CutPrefix(ending, ".partial")
+	if len(rest) > sha1Length && rest[0] == '-' && isHex(rest[1:1+sha1Length]) {
+		f.sha1, rest = strings.ToLower(rest[1:1+sha1Length]), rest[1+sha1Length:]
+	}
+	if !isPartial {
+		rest, isPartial = strings.CutSuffix(rest, ".partial")
+	}
+	switch {
+	case !slices.Contains(wholeSuffixes, rest) || !strings.HasPrefix(file, f.Name) || isPartial && !f.IsSegment():
+		f.kind = oddKind(ending)
+	case isPartial:
+		f.kind = partial
+	}
+	return f
+}
+
+func oddKind(ending string) kind {
+	k := unknown
+	for word := range strings.SplitSeq(strings.ToLower(ending), ".") {
+		if slices.Contains(sidecarWords, word) {
+			return unrelated
+		} else if slices.Contains(temporaryWords, word) {
+			k = temporary
+		}
+	}
+	return k
+}
+
+// fileAt is parseName for a path.
+func fileAt(path string) File {
+	f := parseName(filepath.Base(path))
+	f.Path = path
+	return f
+}
 
 // SegmentName returns the segment's name within the name of a file that holds
 // one in any form, and whether that form is partial.
-func SegmentName(file string) (name string, partial, ok bool) {
-	const length = 24
-	if len(file) < length || strings.Trim(file[:length], "0123456789ABCDEF") != "" {
-		return "", false, false
-	}
-	partial = slices.Contains(partialSuffixes, file[length:])
-	return file[:length], partial, partial || slices.Contains(wholeSuffixes, file[length:])
-}
-
-// form is the file that holds a segment.
-type form struct {
-	path    string
-	partial bool
-}
-
-// findWhole returns the path at which a file lies, plain or compressed, or "".
-func findWhole(path string) (string, error) {
-	for _, suffix := range wholeSuffixes {
-		if _, err := os.Lstat(path + suffix); err == nil {
-			return path + suffix, checkLink(path + suffix)
-		} else if !isAbsent(err) {
-			return "", err
-		}
-	}
-	return "", nil
-}
-
-// checkLink keeps a link to nowhere from passing for an absent file.
-func checkLink(path string) error {
-	if target, err := os.Readlink(path); err == nil {
-		if _, err := os.Stat(path); isAbsent(err) {
-			return &FileError{Path: path, Problem: "is a link to " + target + ", which does not exist"}
-		}
-	}
-	return nil
-}
-
-// findSegment prefers a whole file, and else the partial one written last.
-func findSegment(path string) (form, error) {
-	if whole, err := findWhole(path); whole != "" || err != nil {
-		return form{path: whole}, err
-	}
-	var best form
-	var newest time.Time
-	for _, suffix := range partialSuffixes {
-		info, err := os.Stat(path + suffix)
-		if err != nil && !isAbsent(err) {
-			return form{}, err
-		}
-		if err == nil && (!best.partial || info.ModTime().After(newest)) {
-			best, newest = form{path + suffix, true}, info.ModTime()
-		}
-	}
-	if best.partial {
-		return best, nil
-	}
-	// The partial file may have been completed and renamed meanwhile.
-	if whole, err := findWhole(path); whole != "" || err != nil {
-		return form{path: whole}, err
-	}
-	return form{}, absentError(path + " does not exist, plain, compressed or partial")
+func SegmentName(file string) (name string, isPartial, ok bool) {
+	f := parseName(file)
+	return f.Name, f.kind == partial, f.IsSegment() && f.Readable()
 }

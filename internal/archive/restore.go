@@ -4,62 +4,131 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// restoreScript picks a file as findSegment does and a decompressor as formatOf
-// does. It pads a partial segment to the size in its header. A damaged file or a
-// missing program exits above 125, which stops the server where 1 would end
-// recovery. The whole must fit the 1,023 bytes that PostgreSQL 15 allows.
-const restoreScript = `p=%p; [ -d "$a" ] || exit 126; a=$a/%f; f=; w=; ` +
-	`for s in WHOLE; do [ -z "$f" ] && [ -e "$a$s" ] && f=$a$s w=1; done; ` +
-	`[ $w ] || for s in PARTIAL; do [ -e "$a$s" ] && { [ -z "$f" ] || [ "$a$s" -nt "$f" ]; } && f=$a$s; done; ` +
-	`[ "$f" ] || exit 1; ` +
-	`case $(od -An -N2 -tx1 <"$f") in *1f*8b*) x="gzip -dc";; *04*22*) x="lz4 -dc";; *28*b5*|*50*2a*) x="zstd -dc";; *) x=cat;; esac; ` +
-	`$x <"$f" >$p; r=$?; [ $r = 0 ] || { [ -z "$w" ] && [ $r -lt 126 ]; } || exit 126; [ $w ] && exit 0; ` +
-	`n=$(od -An -j32 -N4 -tu4 $p); [ $(($n+0)) -gt 0 ] && dd if=/dev/null of=$p bs=1024 seek=$(($n/1024)) 2>/dev/null`
+// maxCommand is the longest command that PostgreSQL 15 runs without cutting it,
+// less what %f and %p grow by.
+const maxCommand = 1023 - 22 - 17
 
 // RestoreCommand returns a restore_command with which a stock server reads the
 // directory as OpenDir does. It needs a POSIX shell's usual tools, and the
-// decompressors that CheckRestoreCommand looks for.
-func RestoreCommand(path string) string {
+// programs that CheckRestoreCommand looks for. Not all forms fit in one command,
+// so as far as need be it leaves out those that the directory does not have now.
+//
+// A damaged file or a vanished directory stops the server, which would otherwise
+// promote short; a standby only logs it. handedOver says that pg_wal has all the
+// WAL that pgahead saw, and then a vanished directory stops no server.
+func RestoreCommand(path string, handedOver bool) string {
+	needs, _ := surveyForms(path)
+	return fit(needs, handedOver).String()
+}
+
+// fit returns the most able script that is short enough, or else the shortest.
+func fit(needs script, handedOver bool) script {
+	s := needs
+	s.handedOver, s.wary = handedOver, true
+	s.subfolders, s.hashes, s.partials, s.programs = true, true, true, nil
+	for _, f := range formats {
+		s.programs = append(s.programs, f.program)
+	}
+	for _, shorten := range []func(){
+		func() { s.hashes = needs.hashes },
+		func() { s.subfolders = needs.subfolders },
+		func() { s.partials = needs.partials },
+		func() { s.programs = needs.programs },
+		func() { s.usualSuffix = "" },
+		func() { s.wary = false },
+	} {
+		if len(s.String()) > maxCommand {
+			shorten()
+		}
+	}
+	return s
+}
+
+// surveyForms returns the least script that reads what an archive holds now.
+func surveyForms(path string) (script, error) {
 	if abs, err := filepath.Abs(path); err == nil {
 		path = abs
 	}
-	quoted := "'" + strings.NewReplacer("'", `'\''`, "%", "%%").Replace(path) + "'"
-	lists := strings.NewReplacer("WHOLE", `""`+strings.Join(wholeSuffixes, " "), "PARTIAL", strings.Join(partialSuffixes, " "))
-	return "a=" + quoted + "; " + lists.Replace(restoreScript)
-}
-
-// maxCommand is the longest command that PostgreSQL 15 runs without cutting it,
-// less what %f and %p grow by.
-const maxCommand = 1023 - 22 - 20
-
-// CheckRestoreCommand reports why a server on this machine could not use
-// RestoreCommand(path). It looks at one file for each kind of name.
-func CheckRestoreCommand(path string) error {
-	if over := len(RestoreCommand(path)) - maxCommand; over > 0 {
-		return fmt.Errorf("the path %s is %d bytes too long for the server's restore_command: use a shorter link to it", path, over)
-	}
-	files, err := (&listing{path: path}).read()
+	s := script{path: path, vacant: true}
+	l, err := findLayout(path)
 	if err != nil {
-		return err
+		return s, err
 	}
-	var seen []string
-	for _, file := range files {
-		name, _, ok := SegmentName(file)
-		if !ok || slices.Contains(seen, file[len(name):]) {
+	if s.barman = l.barman; !l.barman {
+		s.inner = strings.TrimPrefix(l.roots[0], path)
+	}
+	s.partials = l.barman && exists(filepath.Join(path, "streaming"))
+	files, err := List(path)
+	s.vacant = len(files) == 0
+	s.subfolders = s.vacant
+	// The server goes on where pgahead stopped, so the newest files matter most.
+	opened := map[string]int{}
+	for _, f := range slices.Backward(files) {
+		if !f.Readable() {
 			continue
 		}
-		seen = append(seen, file[len(name):])
-		head, _, _ := readHead(filepath.Join(path, file), 4)
-		if f := formatOf(head); f != nil {
-			if _, err := exec.LookPath(f.program); err != nil {
-				return fmt.Errorf("the server will need the program %s to read %s, and it is not on PATH: install it",
-					f.program, filepath.Join(path, file))
-			}
+		dir, file := filepath.Split(f.Path)
+		s.subfolders = s.subfolders || isSubfolder(filepath.Base(dir))
+		s.hashes, s.partials = s.hashes || f.sha1 != "", s.partials || f.kind == partial
+		ending := file[len(f.Name):]
+		if f.sha1 != "" {
+			ending = filepath.Ext(file)
+		} else if len(files) > manyFiles && f.kind == whole && s.usualSuffix == "" && !s.subfolders {
+			s.usualSuffix = ending
+		}
+		if opened[ending]++; opened[ending] > filesToOpen || checkFile(f.Path) != nil {
+			continue
+		}
+		head, _, _ := readHead(f.Path, magicLength)
+		if format := formatOf(head); format != nil && !slices.Contains(s.programs, format.program) {
+			s.programs = append(s.programs, format.program)
+		}
+	}
+	return s, err
+}
+
+// filesToOpen is how many files with one ending show how an archive is compressed.
+const filesToOpen = 256
+
+// CheckRestoreCommand reports why a server on this machine could not use the
+// command that RestoreCommand makes for path.
+func CheckRestoreCommand(path string) error {
+	needs, err := surveyForms(path)
+	if over := len(fit(needs, false).String()) - maxCommand; over > 0 {
+		return fmt.Errorf("the path %s is %d bytes too long for the server's restore_command: use a shorter link to it", path, over)
+	} else if err != nil {
+		return err
+	}
+	programs := needs.programs
+	if needs.hashes {
+		programs = append(programs, "sha1sum")
+	}
+	if needs.partials {
+		programs = append(programs, "cmp")
+	}
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			return fmt.Errorf("the server will need the program %s to read %s, and it is not on PATH: install it", program, path)
 		}
 	}
 	return nil
+}
+
+// ourCommand matches the start of a script, in today's form or in the first release's.
+var ourCommand = regexp.MustCompile(`^a=(` + quotedText + `)(?:(?:/` + quotedText + `)?;p=%p;n=%f;x=126;|; p=%p; \[ -d "\$a" \] \|\| exit 126; a=\$a/%f; )`)
+
+const quotedText = `'[^']*'(?:\\''[^']*')*`
+
+// FolderOf returns the directory of a command that RestoreCommand has made.
+func FolderOf(command string) (dir string, ok bool) {
+	match := ourCommand.FindStringSubmatch(command)
+	if match == nil {
+		return "", false
+	}
+	return strings.NewReplacer(`'\''`, "'", "%%", "%").Replace(match[1][1 : len(match[1])-1]), true
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/archive"
@@ -16,13 +15,8 @@ func LooksCached(ctx context.Context, path string) bool {
 	if _, err := os.Stat(filepath.Join(path, "pg_wal")); err == nil {
 		path = filepath.Join(path, "pg_wal")
 	}
-	entries, _ := os.ReadDir(path)
-	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
-		_, _, isSegment := archive.SegmentName(e.Name())
-		return !isSegment
-	})
-	if len(entries) > 0 {
-		path = filepath.Join(path, entries[len(entries)/2].Name())
+	if files, _ := archive.List(path); len(files) > 0 {
+		path = files[len(files)/2].Path
 	}
 	engine, err := aio.New(aio.Config{Method: aio.Worker})
 	if err != nil {

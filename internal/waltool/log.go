@@ -51,6 +51,7 @@ type Log struct {
 	version    wal.Version
 	files      []file // by timeline and position
 	histories  []wal.Timeline
+	strange    []archive.File // named like WAL, with no readable file in their place
 	source     archive.Source
 }
 
@@ -103,24 +104,22 @@ func isDir(path string) bool {
 
 func open(ctx context.Context, path string, opt Options) (*Log, error) {
 	l := &Log{opt: opt, dir: path}
-	names, err := l.list()
+	found, err := l.list()
 	if err != nil {
 		return nil, err
 	}
 	abs, _ := filepath.Abs(l.dir)
 	l.live = filepath.Base(abs) == "pg_wal" || isDir(filepath.Join(l.dir, "archive_status"))
-	if err := l.identify(ctx, names); err != nil {
+	if err := l.identify(ctx, found); err != nil {
 		return nil, err
 	}
-	for _, name := range names {
-		if segment, _, ok := archive.SegmentName(name); ok {
-			if tli, start, ok := l.size.ParseName(segment); ok {
-				if l.files = append(l.files, file{tli, start}); len(l.files) == 1 {
-					info, err := os.Stat(filepath.Join(l.dir, name))
-					l.compressed = err == nil && info.Size() != int64(l.size)
-				}
+	for _, f := range found {
+		if tli, start, ok := l.size.ParseName(f.Name); ok {
+			if l.files = append(l.files, file{tli, start}); len(l.files) == 1 {
+				info, err := os.Stat(f.Path)
+				l.compressed = err == nil && info.Size() != int64(l.size)
 			}
-		} else if tli, ok := timeline.ParseName(name[:min(len(name), len(timeline.Name(0)))]); ok {
+		} else if tli, ok := timeline.ParseName(f.Name); ok {
 			l.histories = append(l.histories, tli)
 		}
 	}
@@ -139,8 +138,8 @@ func open(ctx context.Context, path string, opt Options) (*Log, error) {
 	return l, err
 }
 
-// list settles which directory is meant, and returns its names in order.
-func (l *Log) list() ([]string, error) {
+// list settles which directory is meant, and returns its files in order.
+func (l *Log) list() ([]archive.File, error) {
 	info, err := os.Stat(l.dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w; name a data directory, a directory of WAL, or a segment", l.dir, errors.Unwrap(err))
@@ -148,39 +147,39 @@ func (l *Log) list() ([]string, error) {
 		return nil, err
 	}
 	if !info.IsDir() {
-		name := filepath.Base(l.dir)
-		if _, _, ok := archive.SegmentName(name); !ok {
-			return nil, fmt.Errorf("%s is not named as a WAL segment is, with 24 hexadecimal digits: give it its name back", l.dir)
-		}
-		l.dir, l.single = filepath.Dir(l.dir), true
-		return []string{name}, nil
+		path := l.dir
+		l.dir, l.single = filepath.Dir(path), true
+		return archive.ListFile(path)
 	}
 	if inner := filepath.Join(l.dir, "pg_wal"); isDir(inner) {
 		l.dir = inner
 	}
-	entries, err := os.ReadDir(l.dir)
-	names := make([]string, len(entries))
-	for i, e := range entries {
-		names[i] = e.Name()
+	found, err := archive.List(l.dir)
+	for i, f := range found {
+		if !f.Readable() && (i == 0 || found[i-1].Name != f.Name) {
+			l.strange = append(l.strange, f)
+		} else if !f.Readable() && !l.opt.Follow {
+			l.opt.Note("%s is named like WAL, but is in no form that pgahead reads", f.Path)
+		}
 	}
-	return names, err
+	return found, err
 }
 
 // identify learns the cluster from the first segments. Several have a say, so
 // that a stray one is reported and does not condemn all the others.
-func (l *Log) identify(ctx context.Context, names []string) error {
+func (l *Log) identify(ctx context.Context, found []archive.File) error {
 	type cluster struct {
 		id      uint64
 		size    wal.SegmentSize
 		version wal.Version
 	}
 	votes, voters, best, first := map[cluster]int{}, 0, cluster{}, ""
-	for _, name := range names {
-		if _, _, ok := archive.SegmentName(name); !ok || voters == 5 {
+	for _, f := range found {
+		if !f.IsSegment() || !f.Readable() || voters == 5 {
 			continue
 		}
-		first = cmp.Or(first, filepath.Join(l.dir, name))
-		h := archive.FirstHeader(ctx, l.opt.Engine, filepath.Join(l.dir, name))
+		first = cmp.Or(first, f.Path)
+		h := archive.FirstHeader(ctx, l.opt.Engine, f.Path)
 		if h == nil {
 			continue
 		}
@@ -196,7 +195,9 @@ func (l *Log) identify(ctx context.Context, names []string) error {
 	switch {
 	case voters > 0:
 		return nil
-	case first == "" || l.opt.Follow && len(names) < 3: // or the first is just being begun
+	case first == "" && len(l.strange) > 0:
+		return l.strange[0].NotUnderstood()
+	case first == "" || l.opt.Follow && len(found) < 3: // or the first is just being begun
 		return fmt.Errorf("%s %w", l.dir, errNoWAL)
 	}
 	f, err := os.Open(first)
