@@ -73,7 +73,7 @@ func Open(ctx context.Context, fs *durable.FS, dir *datadir.Dir, now Recovery, g
 	promoted := f.markEarlier()
 	f.lines = slices.Clone(f.saved)
 	served := now.outlives(f.then)
-	f.drop(func(i int, l line) bool {
+	f.drop(now.Signalled, func(i int, l line) bool {
 		return l.owner == ours && served || l.owner == earlier && (now.over() || i <= promoted)
 	})
 	return f, nil
@@ -92,8 +92,9 @@ func (f *File) readLines(ctx context.Context) error {
 }
 
 // drop takes lines out. Empty targets stay if the server would not start without
-// them, as when the user has a target on either side of one.
-func (f *File) drop(gone func(i int, l line) bool) {
+// them, as when the user has a target on either side of one. But they must
+// not leave a recovery that is to come with no target at all.
+func (f *File) drop(recovering bool, gone func(i int, l line) bool) {
 	var rest, withEmpty []line
 	for i, l := range f.lines {
 		if !gone(i, l) {
@@ -103,7 +104,11 @@ func (f *File) drop(gone func(i int, l line) bool) {
 		}
 		withEmpty = append(withEmpty, l)
 	}
-	if f.lines = rest; len(withEmpty) > len(rest) && f.targetsClash(rest) && !f.targetsClash(withEmpty) {
+	f.lines = rest
+	if len(withEmpty) == len(rest) || recovering && !slices.ContainsFunc(rest, func(l line) bool { return l.IsTarget() && l.Value != "" }) {
+		return
+	}
+	if f.targetsClash(rest) && !f.targetsClash(withEmpty) {
 		f.lines = withEmpty
 	}
 }
@@ -145,7 +150,7 @@ func (f *File) Withdraw(names ...string) {
 }
 
 // WithdrawAll takes out all our lines, and those that the earlier release left.
-func (f *File) WithdrawAll() { f.drop(func(_ int, l line) bool { return l.owner != user }) }
+func (f *File) WithdrawAll() { f.drop(false, func(_ int, l line) bool { return l.owner != user }) }
 
 // Owns reports whether the file's last line for a parameter is one that Set added.
 func (f *File) Owns(name string) bool {

@@ -18,6 +18,9 @@ func (f *File) markEarlier() (promoted int) {
 		case l.Name == "restore_command" && f.generated != nil && f.generated(l.Value):
 			f.saved[i].owner = earlier
 		case !slices.Contains(earlierOrder, l.Name):
+			if l.isEmptyTarget() && len(emptied) == 0 { // it began with the user's other spellings
+				empty = append(empty, i)
+			}
 		case l.Value == "":
 			empty, emptied = append(empty, i), append(emptied, l.Name)
 		default:

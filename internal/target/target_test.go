@@ -2,6 +2,7 @@ package target
 
 import (
 	"encoding/binary"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -62,7 +63,13 @@ func TestSettingsReplaceAnyTarget(t *testing.T) {
 					t.Fatal(err)
 				}
 				write(conf.MainFile, []byte(line))
-				write(conf.AutoFile, conf.Amend(nil, target.Settings(settings(t, 18, line))))
+				var auto string
+				for _, s := range target.Settings(settings(t, 18, line)) {
+					if auto += s.Line() + "\n"; s.Value == "" && s.Name != name {
+						t.Errorf("%v after %s empties %s, which is not set", target, line, s.Name)
+					}
+				}
+				write(conf.AutoFile, []byte(auto))
 				ask := parameters[kind]
 				if kind == None {
 					ask = parameters[old]
@@ -73,6 +80,22 @@ func TestSettingsReplaceAnyTarget(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestSettingsAreFew(t *testing.T) {
+	target := Target{Kind: XID, XID: 9, Inclusive: true}
+	for text, want := range map[string]string{
+		"": "[{recovery_target_xid 9}]",
+		"recovery_target_name = a\nrecovery_target_name = ''": "[{recovery_target_xid 9}]",
+		"recovery_target_inclusive = off":                     "[{recovery_target_xid 9} {recovery_target_inclusive on}]",
+	} {
+		if got := fmt.Sprint(target.Settings(settings(t, 18, text))); got != want {
+			t.Errorf("after %q: %s", text, got)
+		}
+	}
+	if got := target.Place(settings(t, 18, "", "recovery_target_xid = 9")); !strings.HasSuffix(got, "postgresql.conf line 2") {
+		t.Errorf("the target is said to be set in %q", got)
 	}
 }
 

@@ -1,7 +1,6 @@
 package conf_test
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -107,6 +106,10 @@ func TestValuesAreReadAsTheServerReadsThem(t *testing.T) {
 		n, err := s.Int("max_connections", 0)
 		return strconv.Itoa(n), err
 	})
+	check("max_slot_wal_keep_size", "-1|-2|0|5|1GB|1.5 GB|1500kB|100B|1TB|1mb|-1MB|", func(s *conf.Settings) (string, error) {
+		n, err := s.Size("max_slot_wal_keep_size", 1<<20, 0)
+		return strconv.FormatInt(n>>20, 10), err
+	})
 	check("recovery_min_apply_delay", "0|250|5min|5 min |1.5h|0.01h|1500us|2d|30d|1MIN|5m|1h30min|0x10s|1e1s", func(s *conf.Settings) (string, error) {
 		d, err := s.Duration("recovery_min_apply_delay", time.Millisecond)
 		return strconv.FormatInt(d.Milliseconds(), 10), err
@@ -143,43 +146,43 @@ func TestLocate(t *testing.T) {
 	}
 }
 
-func TestAmend(t *testing.T) {
-	const value = "it's \\ a\nport = 1 # \r\xe9"
-	set := []conf.Setting{{Name: "cluster_name"}, {Name: "restore_command", Value: value}}
-	once := conf.Amend([]byte("# kept\r\nRestore_Command 'old'\r\nport = 7"), set)
-	if twice := conf.Amend(once, set); !bytes.Equal(once, twice) {
-		t.Errorf("amending twice gives %q, once %q", twice, once)
-	}
-	if !bytes.HasPrefix(once, []byte("# kept\r\n# replaced by pgahead: Restore_Command 'old'")) {
-		t.Errorf("the old lines are lost: %q", once)
-	}
-	dir := files{conf.MainFile: "cluster_name = old", conf.AutoFile: string(once)}.write(t)
-	for name, want := range map[string]string{"cluster_name": "", "restore_command": value, "port": "7"} {
-		if got, ok := ask(t, pgtest.Newest(t), dir, name); !ok || got != want {
-			t.Errorf("the server has %s = %q, %v; want %q", name, got, ok, want)
-		}
+func TestLine(t *testing.T) {
+	set := conf.Setting{Name: "restore_command", Value: "it's \\ a\nport = 1 # \r\xe9"}
+	if got, ok := ask(t, pgtest.Newest(t), files{conf.MainFile: set.Line()}.write(t), set.Name); !ok || got != set.Value {
+		t.Errorf("the server reads %q, %v", got, ok)
 	}
 }
 
-// FuzzAmend checks that any value can be written after any text that reads.
-func FuzzAmend(f *testing.F) {
+// FuzzLine checks that any value can be written after any text that reads.
+func FuzzLine(f *testing.F) {
 	f.Add("a = 'b\\'' # c\nx.y 1.5", "it's\n\\")
 	f.Fuzz(func(t *testing.T, before, value string) {
-		if strings.Contains(value, "\x00") || strings.Contains(strings.ToLower(before), "include") {
+		if strings.Contains(before+value, "\x00") || strings.Contains(strings.ToLower(before), "include") {
 			return
 		}
-		dir := t.TempDir()
-		read := func(text []byte) (*conf.Settings, error) {
-			if err := os.WriteFile(filepath.Join(dir, conf.AutoFile), text, 0o600); err != nil {
-				t.Fatal(err)
-			}
-			return conf.Load(dir, "")
-		}
-		if _, err := read([]byte(before)); err != nil || strings.Contains(before, "\x00") {
+		var none *conf.Settings
+		if _, err := none.WithAuto([]byte(before)); err != nil {
 			return
 		}
-		if s, err := read(conf.Amend([]byte(before), []conf.Setting{{Name: "a", Value: value}})); err != nil || s.String("a") != value {
+		if s, err := none.WithAuto([]byte(before + "\n" + conf.Setting{Name: "a", Value: value}.Line())); err != nil || s.String("a") != value {
 			t.Errorf("got %q, %v", s.String("a"), err)
 		}
 	})
+}
+
+func TestMask(t *testing.T) {
+	for _, text := range []string{
+		"host=a password=XYZ user=b", "password = 'x XYZ \\' XYZ' user=b", "postgres://u:XYZ@h/db", "postgres://h/db?password=XYZ",
+		`PGPASSWORD="a XYZ" psql`, "AWS_SECRET_ACCESS_KEY=XYZ aws s3 cp", "pgbackrest --repo1-cipher-pass=XYZ archive-get", "gpg --passphrase XYZ -d",
+		"sshpass -p XYZ scp", "curl -u me:XYZ x", "curl -H 'Authorization: Bearer XYZ' x", "openssl enc -d -pass pass:XYZ", "openssl enc -d -k XYZ",
+	} {
+		if got := conf.Mask(text); strings.Contains(got, "XYZ") {
+			t.Errorf("%q shows as %q", text, got)
+		}
+	}
+	for _, text := range []string{`cp "/a/%f" "%p"`, "host=a passfile=/x sslkey=/y", "scp -p u@h:/a/%f %p", "wal-g wal-fetch %f %p"} {
+		if got := conf.Mask(text); got != text {
+			t.Errorf("%q shows as %q", text, got)
+		}
+	}
 }

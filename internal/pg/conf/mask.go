@@ -3,7 +3,7 @@ package conf
 import "regexp"
 
 const (
-	secretName  = `[-\w]*(?:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|sig(?:nature)?)`
+	secretName  = `[-\w]*(?:pass(?:word|wd|phrase)?|pwd|secret|token|[-_]key|apikey|credentials?|sig(?:nature)?)`
 	secretValue = `(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\\.|[^\s\\])+`
 )
 

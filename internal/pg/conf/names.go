@@ -71,7 +71,7 @@ func nearest(wrong string, names []string) string {
 		return d
 	}
 	best := slices.MinFunc(names, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
-	if distance(best) > len(wrong)/2 {
+	if distance(best) > max(4, len(wrong)/2) { // two edits, or one in four letters
 		return ""
 	}
 	return best
