@@ -18,6 +18,7 @@ race: postgres
 
 soak: postgres
 	PGAHEAD_SEEDS=200 PGAHEAD_KILLS=200 $(GO) test -count=1 -timeout 12h ./internal/proof
+	PGAHEAD_SEEDS=300 $(GO) test -count=1 -timeout 12h -parallel 4 ./internal/proof/afterlife
 
 lint:
 	@files=$$(gofmt -l .); test -z "$$files" || { echo "gofmt would change: $$files"; exit 1; }

@@ -111,7 +111,12 @@ func Each(t *testing.T, installs []Install, f func(*testing.T, Install)) {
 // which is not so of t.TempDir when tests run as root.
 func Dir(t testing.TB) string {
 	t.Helper()
-	dir, err := pgserver.MkdirTemp("", "pgahead-test-")
+	return dirIn(t, "")
+}
+
+func dirIn(t testing.TB, parent string) string {
+	t.Helper()
+	dir, err := pgserver.MkdirTemp(parent, "pgahead-test-")
 	check(t, err)
 	t.Cleanup(func() {
 		if t.Failed() && os.Getenv("PGAHEAD_KEEP") != "" {

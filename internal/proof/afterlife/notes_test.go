@@ -1,0 +1,178 @@
+package afterlife
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pgahead/pgahead/wal"
+)
+
+const segmentSize wal.SegmentSize = 1 << 20
+
+// A topic is one thing that an operator looks at, at one stage of a life.
+type topic struct{ stage, what string }
+
+// notes is what was seen, in order.
+type notes struct {
+	topics []topic
+	seen   map[topic]string
+}
+
+func (n *notes) add(stage, what, seen string) {
+	if n.seen == nil {
+		n.seen = map[topic]string{}
+	}
+	n.topics = append(n.topics, topic{stage, what})
+	n.seen[topic{stage, what}] = seen
+}
+
+// family returns the topic that stands for all of t's sort, such as the settings.
+func (t topic) family() topic {
+	return topic{t.stage, t.what[:strings.IndexAny(t.what+" ", " /")]}
+}
+
+// differences lists where ours departs from the reference. Of a family that ours
+// never got to see it gives one member, or none if the life was cut short.
+func differences(reference, ours notes, cutShort bool) (list []string) {
+	topics, looked, missed := slices.Clone(ours.topics), map[topic]bool{}, map[topic]bool{}
+	for _, t := range ours.topics {
+		looked[t.family()] = true
+	}
+	for _, t := range reference.topics {
+		if _, both := ours.seen[t]; !both && (looked[t.family()] || !cutShort && !missed[t.family()]) {
+			topics, missed[t.family()] = append(topics, t), true
+		}
+	}
+	var kind string
+	for _, t := range topics {
+		want, got := cmp.Or(reference.seen[t], "(none)"), cmp.Or(ours.seen[t], "(none)")
+		if want == got {
+			continue
+		}
+		// Segments that differ in the same way share an entry.
+		if next := particulars.ReplaceAllString(fmt.Sprint(t, want, got), ""); next != kind {
+			kind = next
+			list = append(list, fmt.Sprintf("%s, %s: server: %s; pgahead: %s", t.stage, t.what, want, got))
+		} else {
+			list[len(list)-1] += "; likewise " + strings.TrimLeft(particulars.FindString(t.what), "0")
+		}
+	}
+	return list
+}
+
+// particulars matches a segment's name after its timeline, and a digest.
+var particulars = regexp.MustCompile(`[0-9A-F]{16}\b|digest \w+`)
+
+func (l *life) noteSlots(stage string) {
+	for _, row := range l.subject.query("select slot_name, wal_status, restart_lsn from pg_replication_slots") {
+		l.notes.add(stage, "slot "+row[0], row[1]+" from "+row[2])
+	}
+}
+
+func (l *life) noteSettings(stage string) {
+	for _, row := range l.subject.query("select name, setting from pg_settings") {
+		if row[0] == "restore_command" && l.folder() && strings.Contains(row[1], l.path("source")) {
+			row[1] = "a command that reads the folder" // pgahead writes its own
+		}
+		l.notes.add(stage, "setting "+row[0], "'"+row[1]+"'")
+	}
+}
+
+// noteFiles notes the lines of the configuration, and the files that steer a start.
+func (l *life) noteFiles(stage string) {
+	for _, row := range l.subject.query(`select sourcefile, name, string_agg(concat_ws(' ', quote_literal(setting), case when not applied then 'overridden' end, error), ', ' order by seqno)
+		from pg_file_settings group by 1, 2 order by 1, 2`) {
+		l.notes.add(stage, "line "+row[1]+" in "+filepath.Base(row[0]), row[2])
+	}
+	for _, name := range names(l.subject.Dir) {
+		l.notes.add(stage, "file "+name, "present")
+	}
+}
+
+// noteWAL notes what pg_wal holds up to the last checkpoint. Later segments of
+// the current timeline are spares, and their number follows the server's estimates.
+func (l *life) noteWAL(stage string, shared wal.LSN) {
+	n := l.subject
+	current, redo, _ := segmentSize.ParseName(n.value("select redo_wal_file from pg_control_checkpoint()"))
+	spares := 0
+	for _, name := range names(n.Path("pg_wal")) {
+		if tli, start, ok := segmentSize.ParseName(name); ok && tli == current && start > redo {
+			spares++
+		} else if name != "archive_status" && name != "summaries" && !strings.HasPrefix(name, "xlogtemp.") {
+			l.notes.add(stage, "pg_wal/"+maskOffset(name), l.describe(n.Path("pg_wal", name), shared))
+		}
+	}
+	// The server keeps spares for about twice the WAL between two checkpoints.
+	l.notes.add(stage, "pg_wal", fmt.Sprint("too many spare segments: ", spares > 3*int(redo/wal.LSN(segmentSize))))
+	for _, name := range n.queued() {
+		// pgahead cannot know that archive_mode will stay off, and always queues the history.
+		if l.ArchiveMode != "off" || !strings.HasSuffix(name, ".history.ready") {
+			l.notes.add(stage, "pg_wal/archive_status/"+name, "present")
+		}
+	}
+	l.notes.add(stage, "the summarizer", l.summarizer)
+}
+
+// noteArchive notes all that the subject has ever archived, and any harm to what was there.
+func (l *life) noteArchive(stage string) {
+	for _, name := range slices.Compact(slices.Sorted(strings.FieldsSeq(read(l.path("journal"))))) {
+		l.notes.add(stage, "archived "+maskOffset(name), l.describe(l.path("archive", name), l.shared))
+	}
+	now := digests(l.path("archive"))
+	for _, name := range slices.Sorted(maps.Keys(l.archived)) {
+		if now[name] != l.archived[name] {
+			l.notes.add(stage, "the archive's "+name, "overwritten with other bytes")
+		}
+	}
+}
+
+var backupOffset = regexp.MustCompile(`\.[0-9A-F]{8}\.backup$`)
+
+func maskOffset(name string) string { return backupOffset.ReplaceAllString(name, ".*.backup") }
+
+// describe says what a file of WAL holds. The bytes from shared on have time
+// stamps of their own, so of those it only says whose pages they are.
+func (l *life) describe(path string, shared wal.LSN) string {
+	name := filepath.Base(path)
+	if strings.HasSuffix(name, ".history") {
+		return fmt.Sprintf("%q", position.ReplaceAllStringFunc(read(path), func(text string) string {
+			if lsn := parseLSN(text); l.streamed && lsn > l.end {
+				return "in " + segmentSize.Start(lsn).String()
+			}
+			return text
+		}))
+	}
+	_, start, ok := segmentSize.ParseName(strings.TrimSuffix(name, ".partial"))
+	if !ok {
+		return "present"
+	}
+	data := get(os.ReadFile(path))
+	if len(data) != int(segmentSize) {
+		return fmt.Sprint(len(data), " bytes")
+	}
+	if address := wal.LSN(binary.NativeEndian.Uint64(data[8:])); address != start {
+		return "not the WAL of that name"
+	}
+	if shared <= start {
+		return "later WAL"
+	}
+	return "WAL with digest " + digest(data[:min(shared-start, wal.LSN(segmentSize))])
+}
+
+func digest(data []byte) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE(data)) }
+
+func digests(dir string) map[string]string {
+	files := map[string]string{}
+	for _, name := range names(dir) {
+		files[name] = digest(get(os.ReadFile(filepath.Join(dir, name))))
+	}
+	return files
+}
