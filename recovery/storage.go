@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/redo/storage"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -132,7 +133,7 @@ func (r *replayer) copyDatabase(ctx context.Context, c storage.CopyDatabase) err
 	var copiers errgroup.Group
 	copiers.SetLimit(2)
 	for _, file := range files {
-		if file.Type().IsRegular() {
+		if file.Type().IsRegular() && !datadir.IsTransient(file.Name()) {
 			copiers.Go(func() error {
 				return r.fs.CopyFile(ctx, filepath.Join(from, file.Name()), filepath.Join(to, file.Name()))
 			})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -25,13 +26,30 @@ func (v *view) addCounters(strict bool) {
 		"the next OID":              fmt.Sprint(c.Copy.NextOID),
 		"the next multixact":        fmt.Sprint(c.Copy.NextMulti),
 		"the next multixact offset": fmt.Sprint(c.Copy.NextMultiOffset),
-		"the oldest transaction id": fmt.Sprint(c.Copy.OldestXID),
+		"the oldest transaction id": fmt.Sprint(v.oldestXID()),
 		"the oldest multixact":      fmt.Sprint(c.Copy.OldestMulti),
 	}
 	if strict { // opening a directory can start or end the range
 		values["the range of commit timestamps"] = fmt.Sprintf("%d to %d", c.Copy.OldestCommitTsXID, c.Copy.NewestCommitTsXID)
 	}
 	v.items[control.Path] = &item{kind: valuesItem, values: values}
+}
+
+// oldestXID is the oldest transaction whose status can be looked up. After
+// replaying a truncation of pg_xact the server's pg_control names one whose file
+// is gone, where pgahead's names the first in the next file that is left.
+func (v *view) oldestXID() wal.XID {
+	const segments = 1 << 32 / slru.StatusesPerSegment
+	c := v.dir.Control.Copy
+	from, last := uint32(c.OldestXID)/slru.StatusesPerSegment, uint32(c.NextXID)/slru.StatusesPerSegment
+	for segment := from; ; segment = (segment + 1) % segments {
+		switch present := v.items[segmentPath(xactDir, segment*pagesPerSegment)] != nil; {
+		case segment == from && (present || segment == last):
+			return c.OldestXID
+		case present || segment == last:
+			return slru.FirstInSegment(segment)
+		}
+	}
 }
 
 // addOrigins takes the replication origins' positions, which the server stores

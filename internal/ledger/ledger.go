@@ -142,6 +142,9 @@ func (l *Ledger) Shutdown(at wal.LSN) control.Checkpoint {
 		final.pass(p.newest)
 	}
 	c := final.now
+	// The server's recovery remembers a truncation of pg_xact in memory alone. The
+	// server that starts from here has to be told, or it would look for removed files.
+	c.OldestXID = l.store.OldestStatus(c.OldestXID)
 	c.Redo, c.FullPageWrites, c.OldestActiveXID = at, l.fullPageWrites, 0
 	if l.dir.Control.Version >= 17 {
 		c.WALLevel = l.parameters.WALLevel

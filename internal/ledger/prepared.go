@@ -2,7 +2,9 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,7 +58,7 @@ func (s *preparedSet) path(full uint64) string {
 func (s *preparedSet) load(ctx context.Context, isOpen func(context.Context, wal.XID) (bool, error)) error {
 	s.open = map[wal.XID]prepared{}
 	entries, err := os.ReadDir(s.directory())
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // a copy may have lost it because it was empty
 		return err
 	}
 	for _, entry := range entries {

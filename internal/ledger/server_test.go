@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -80,11 +81,23 @@ func recoverBoth(t *testing.T, c *pgtest.Cluster, types string) (theirs *pgtest.
 	difftest.Same(t, c.Dir, theirs.Dir)
 	for label, want := range theirs.ControlData() {
 		counter := strings.Contains(label, "'s Next") || strings.Contains(label, "'s oldest") || strings.Contains(label, "'s newest")
+		if strings.HasSuffix(label, "'s oldestXID") && strings.Contains(types, "CLOG/TRUNCATE") {
+			want = firstStatus(t, theirs) // the server's own still names a file that is gone
+		}
 		if (counter || strings.HasSuffix(label, " setting")) && handed[label] != want {
 			t.Errorf("%s: pgahead left %s and PostgreSQL %s", label, handed[label], want)
 		}
 	}
 	return theirs
+}
+
+// firstStatus returns the first transaction id in the lowest file of pg_xact.
+func firstStatus(t *testing.T, c *pgtest.Cluster) string {
+	files, err := os.ReadDir(c.Path("pg_xact"))
+	must(t, err)
+	segment, err := strconv.ParseUint(files[0].Name(), 16, 32)
+	must(t, err)
+	return fmt.Sprint(max(segment<<20, 3))
 }
 
 func expect(t *testing.T, c *pgtest.Cluster, sql, want string) {

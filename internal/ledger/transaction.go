@@ -93,7 +93,7 @@ func (l *Ledger) applyCLOG(ctx context.Context, rec *wal.Record) error {
 	case kind == zeroPage:
 		return l.store.ZeroStatuses(ctx, number)
 	case kind == truncate:
-		return l.store.TruncateStatuses(number) // the oldest xid moves at the next checkpoint
+		return l.store.TruncateStatuses(number)
 	}
 	return redo.ErrUnknownType
 }

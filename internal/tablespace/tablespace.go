@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/backup"
@@ -205,9 +206,13 @@ func (s *Set) Drop(ctx context.Context, oid wal.OID) (bool, error) {
 		return false, err
 	}
 	for _, db := range databases {
-		if db.IsDir() {
-			_ = s.fs.Remove(filepath.Join(top, db.Name())) // if it stays, so does top
+		if !db.IsDir() {
+			continue
 		}
+		if err := s.removeTransient(filepath.Join(top, db.Name())); err != nil {
+			return false, err
+		}
+		_ = s.fs.Remove(filepath.Join(top, db.Name())) // if it stays, so does top
 	}
 	if s.fs.Remove(top) != nil {
 		return false, nil
@@ -216,6 +221,24 @@ func (s *Set) Drop(ctx context.Context, oid wal.OID) (bool, error) {
 		return false, err
 	}
 	return s.fs.Remove(s.dir.Join(datadir.TablespaceLink(oid))) == nil, nil
+}
+
+// removeTransient removes from one of a tablespace's directories what the
+// server would have removed when it started.
+func (s *Set) removeTransient(dir string) error {
+	doomed := datadir.IsTransient
+	if name := filepath.Base(dir); name == datadir.TempPrefix {
+		doomed = func(file string) bool { return strings.HasPrefix(file, datadir.TempPrefix) }
+	} else if strings.Trim(name, "0123456789") != "" {
+		return nil
+	}
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if doomed(entry.Name()) {
+			err = errors.Join(err, s.fs.RemoveAll(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return err
 }
 
 // StandIn returns the path of a real directory in pg_tblspc, or "". Replay

@@ -33,6 +33,9 @@ type disk struct {
 
 // array is one directory of segments, with its cache.
 type array struct {
+	truncated bool
+	first     uint32 // the segment that the last truncation left first
+
 	*disk
 	dir     string
 	perPage uint32 // entries
@@ -210,6 +213,7 @@ func (a *array) truncate(cutoff uint64, shift uint32) error {
 	if a.precedes(a.newest, uint32(cutoff), shift) {
 		return nil // it looks like wraparound, and the server leaves it too
 	}
+	a.truncated, a.first = true, uint32(cutoff)/segmentPages
 	return a.remove(func(segment uint32) bool {
 		first := segment * segmentPages
 		return a.precedes(first, uint32(cutoff), shift) && a.precedes(first+segmentPages-1, uint32(cutoff), shift)
@@ -229,7 +233,7 @@ func (a *array) remove(match func(segment uint32) bool) error {
 // doom marks the files of the segments that match for flush to remove.
 func (a *array) doom(match func(segment uint32) bool) error {
 	entries, err := os.ReadDir(a.dir)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	for _, entry := range entries {

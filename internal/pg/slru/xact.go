@@ -50,3 +50,18 @@ func (s *Store) ZeroStatuses(ctx context.Context, number uint64) error {
 
 // TruncateStatuses removes the segments of pg_xact before a page.
 func (s *Store) TruncateStatuses(cutoff uint64) error { return s.xact.truncate(cutoff, xidShift) }
+
+// StatusesPerSegment is how many transactions one file of pg_xact covers.
+const StatusesPerSegment = statusesPerPage * segmentPages
+
+// FirstInSegment returns the first normal transaction id in a file of pg_xact.
+func FirstInSegment(segment uint32) XID { return XID(max(segment*StatusesPerSegment, 3)) }
+
+// OldestStatus returns oldest or, if TruncateStatuses has removed its file, the
+// first transaction whose status is left.
+func (s *Store) OldestStatus(oldest XID) XID {
+	if first := FirstInSegment(s.xact.first); s.xact.truncated && oldest.Precedes(first) {
+		return first
+	}
+	return oldest
+}
