@@ -1,3 +1,3 @@
 package conf
 
-var NamesOf = namesOf
+var ParametersOf = parametersOf

@@ -2,6 +2,7 @@ package conf
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -61,10 +62,22 @@ func (r *reader) readText(path string, data []byte, depth int) {
 		} else if err != nil && strings.ContainsFunc(line, isInvisible) {
 			err = fmt.Errorf("%w; the line has a character that cannot be seen, so type it again", err)
 		}
-		if err != nil {
+		if err = cmp.Or(err, checkLineEnds(line)); err != nil {
 			r.fail(fmt.Errorf("%s: %w", e.place(), err))
 		}
 	}
+}
+
+// checkLineEnds refuses a target that a comment has swallowed, because lines end
+// in a carriage return alone. The server would replay past it without a word.
+func checkLineEnds(line string) error {
+	_, rest, _ := strings.Cut(line, "\r")
+	for hidden := range strings.SplitSeq(rest, "\r") {
+		if s, _ := ParseLine(hidden); s.IsTarget() && s.Value != "" {
+			return fmt.Errorf("a carriage return ends no line, so the server would not see %s: save the file with Unix line ends", s.Name)
+		}
+	}
+	return nil
 }
 
 // IsInclude reports whether s is a directive that reads other files.

@@ -3,6 +3,7 @@ package conf
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,15 +12,19 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// namesOf returns the parameters of a major version in order, or none for an unknown one.
-func namesOf(major int) (names []string) {
+// parametersOf returns the kind of each parameter of a major version, and
+// nothing for an unknown one.
+func parametersOf(major int) map[string]string {
+	known := map[string]string{}
 	for versions, list := range parameters {
 		if versions[0] <= major && major <= versions[1] {
-			names = append(names, strings.Fields(list)...)
+			for word := range strings.FieldsSeq(list) {
+				name, kind, _ := strings.Cut(word, ":")
+				known[name] = kind
+			}
 		}
 	}
-	slices.Sort(names)
-	return names
+	return known
 }
 
 // retired says what replaces the names that older servers had for recovery.
@@ -35,14 +40,14 @@ var retired = map[string]string{
 var steering = regexp.MustCompile(`^(?:recover|restor|archiv|standby|primary_|hot_standby|target_|pitr|include)|recovery_target|apply_delay`)
 
 // unknown explains a name that is not among the known ones.
-func (e entry) unknown(known []string, major int) Problem {
+func (e entry) unknown(known map[string]string, major int) Problem {
 	plain := strings.Map(func(r rune) rune {
 		if r > unicode.MaxASCII {
 			return -1
 		}
 		return unicode.ToLower(r)
 	}, e.Name)
-	meant := nearest(plain, slices.Concat(known, []string{"include", "include_dir", "include_if_exists"}))
+	meant := nearest(plain, append(slices.Sorted(maps.Keys(known)), "include", "include_dir", "include_if_exists"))
 	remedy := "correct the name or remove the line"
 	switch {
 	case retired[plain] != "":

@@ -21,8 +21,9 @@ type Problem struct {
 	Recovery bool
 }
 
-// Problems checks every name, and the values that steer recovery. That no main
-// file was found is not among them: see File.
+// Problems checks every name, the values that steer recovery, and the form of
+// all numbers and Booleans. That no main file was found is not among
+// them: see File.
 func (s *Settings) Problems() (problems []Problem) {
 	if s == nil {
 		return nil
@@ -34,17 +35,20 @@ func (s *Settings) Problems() (problems []Problem) {
 	}
 	add(s.doubt, false)
 	add(s.command.err, false)
-	if known := namesOf(s.major); len(known) > 0 {
-		for _, e := range slices.Concat(s.command.entries, s.entries) {
-			// A name with a dot is an extension's, and the server takes any.
-			if !strings.Contains(e.Name, ".") && !slices.Contains(known, lowerASCII(e.Name)) {
-				problems = append(problems, e.unknown(known, s.major))
-			}
+	known := parametersOf(s.major)
+	for _, e := range slices.Concat(s.command.entries, s.entries) {
+		// A name with a dot is an extension's, and the server takes any.
+		if _, ok := known[lowerASCII(e.Name)]; !ok && len(known) > 0 && !strings.Contains(e.Name, ".") {
+			problems = append(problems, e.unknown(known, s.major))
 		}
 	}
 	for _, e := range s.applied() {
-		if rule, ok := rules[lowerASCII(e.Name)]; ok && !rule.accepts(e.Value) {
-			add(e.invalid(rule.remedy), true)
+		rule, steers := rules[lowerASCII(e.Name)]
+		if !steers {
+			rule = kinds[known[lowerASCII(e.Name)]]
+		}
+		if rule.accepts != nil && !rule.accepts(e.Value) {
+			add(e.invalid(rule.remedy), steers)
 		}
 	}
 	add(s.CheckTargets(), true)
@@ -78,6 +82,21 @@ var rules = map[string]rule{
 	"recovery_target_lsn":         matching(`|[[:xdigit:]]{1,8}/[[:xdigit:]]{1,8}`, "write it like 0/3000060"),
 	"recovery_target_name":        {func(v string) bool { return len(v) < 64 }, "a restore point's name has at most 63 bytes"},
 	"recovery_target_time":        matching(`|(?s:.*\d.*)`, "write it like 2025-03-01 14:30:00+01"), // package target reads the rest
+}
+
+// kinds gives the form of the other values. Their ranges are not checked.
+var kinds = map[string]rule{
+	"b": boolean,
+	"n": number(nil, "write a number"),
+	"s": number(sizeUnits, "write a number and one of B, kB, MB, GB or TB"),
+	"t": number(timeUnits, "write a number and one of us, ms, s, min, h or d"),
+}
+
+func number(units []unit, remedy string) rule {
+	return rule{func(v string) bool {
+		m := quantity.FindStringSubmatch(v)
+		return m != nil && (m[3] == "" || slices.ContainsFunc(units, func(u unit) bool { return u.name == m[3] }))
+	}, remedy}
 }
 
 var boolean = rule{func(v string) bool { _, ok := parseBool(v); return ok }, "write on or off"}

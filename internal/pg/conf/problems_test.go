@@ -32,19 +32,25 @@ func TestNamesAreTheServers(t *testing.T) {
 			}
 		}
 		c := pgtest.Start(t, pg)
-		theirs := strings.Fields(c.Value(`select string_agg(n, ' ') from (
-			select n from unnest('{` + strings.Join(words, ",") + `}'::text[]) n where current_setting(n, true) is not null and n <> 'is_superuser'
-			union select lower(name) from pg_settings
-			except select lower(name) from pg_settings where context = 'internal') names where n not like '%.%'`))
-		ours := conf.NamesOf(pg.Major)
-		for _, name := range theirs {
-			if !slices.Contains(ours, name) {
-				t.Errorf("%s is missing", name)
+		theirs := map[string]string{}
+		for word := range strings.FieldsSeq(c.Value(`select string_agg(n || case when vartype = 'bool' then ':b' when vartype is null or vartype not in ('integer', 'real') then ''
+			when unit is null then ':n' when unit like '%B' then ':s' else ':t' end, ' ')
+			from (select unnest('{` + strings.Join(words, ",") + `}'::text[]) n union select lower(name) from pg_settings) names
+			left join pg_settings on n = lower(name)
+			where current_setting(n, true) is not null and context is distinct from 'internal' and n <> 'is_superuser' and n not like '%.%'`)) {
+			name, kind, _ := strings.Cut(word, ":")
+			theirs[name] = kind
+		}
+		ours := conf.ParametersOf(pg.Major)
+		for name, want := range theirs {
+			if kind, ok := ours[name]; !ok || kind != want {
+				t.Errorf("%s:%s is missing", name, want)
 			}
 		}
 		// A minor release may add a parameter, which an older one then lacks.
-		for _, name := range ours {
-			if slices.Contains(pgtest.Majors(t), pg) && !slices.Contains(theirs, name) {
+		newest := slices.Contains(pgtest.Majors(t), pg)
+		for name := range ours {
+			if _, ok := theirs[name]; newest && !ok {
 				t.Errorf("the server has no %s", name)
 			}
 		}
@@ -73,6 +79,11 @@ func TestProblemsAreTheServers(t *testing.T) {
 		{"trigger_file = x", "", refused, "pg_ctl promote"},
 		{"shared_bufers = 1GB", "", doubtful, "write shared_buffers"},
 		{"edb_redwood_date = on", "", doubtful, "remove the line"},
+		{"shared_buffers = 1G", "", doubtful, "kB, MB"},
+		{"checkpoint_timeout = 5m", "", doubtful, "min, h"},
+		{"fsync = enabled", "", doubtful, "on or off"},
+		{"max_connections = 1k", "", doubtful, "write a number"},
+		{"shared_buffers = '1.5 GB'\nrandom_page_cost = 1.1\nvacuum_cost_delay = '.5ms'\nlog_file_mode = 0600", "", fine, ""},
 		{"block_size = 4096", "", doubtful, "block_size"},
 		{"recovery_target_action = promot", "", refused, "pause, promote or shutdown"},
 		{"recovery_target_action = promot\nrecovery_target_action = Pause", "", fine, ""},
@@ -115,6 +126,15 @@ func TestProblemsAreTheServers(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The server starts, but takes all that follows a # for one comment.
+func TestTargetHiddenByLineEnds(t *testing.T) {
+	for text, refused := range map[string]bool{"# restore\rport = 1\rrecovery_target_xid = 9\r": true, "# a\rb c\r\n#\r#recovery_target_xid = 9": false} {
+		if _, err := load(files{conf.MainFile: text}.write(t)); strings.Contains(fmt.Sprint(err), "line 1: a carriage return") != refused {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
 }
 
 // These faults show only once the server starts.
