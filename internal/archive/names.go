@@ -21,8 +21,8 @@ var (
 	wholeSuffixes = []string{"", ".zst", ".zstd", ".lz4", ".gz", ".xz", ".bz2"}
 	// sidecarWords mark a file that says something about a segment and holds none.
 	sidecarWords = []string{"backup", "md5", "md5sum", "sha", "sha1", "sha1sum", "sha256", "sha256sum", "sha512", "sha512sum",
-		"sum", "checksum", "crc", "sig", "json", "meta", "ready", "done", "ok", "lock"}
-	temporaryWords = []string{"tmp", "temp", "part"}
+		"sum", "checksum", "sig", "json", "ready", "done", "ok", "lock"}
+	temporaryWords = []string{"tmp", "temp"}
 )
 
 // kind is what a file's name says about its content.

@@ -54,6 +54,9 @@ func (s script) start() string {
 		`o(){ od -An -td$1 -j$2 -N${3-$1};};cd "$a"||exit ` + gone + ";"
 }
 
+// notWAL matches each of sidecarWords and temporaryWords, and nothing in the name of a file of WAL.
+const notWAL = "ck|md|s[hiu]|mp|on|ok|dy"
+
 // find picks a file as finder does.
 func (s script) find() string {
 	subfolder, usual, all := "", "ls $n||"+when(s.usualSuffix != "", "ls $n"+s.usualSuffix+"||"), "$n*"
@@ -70,7 +73,7 @@ func (s script) find() string {
 	if doubts != "" {
 		absent = "{ " + doubts + "exit 1;};"
 	}
-	return subfolder + `f=$(exec 2>&-;` + usual + `ls -dt ` + all + `|grep -Ev 'kup|sha|md5|tmp')||` + absent +
+	return subfolder + `f=$(exec 2>&-;` + usual + `ls -dt ` + all + `|grep -Ev '` + notWAL + `')||` + absent +
 		`w=$(echo "$f"|grep -E $n'` + when(s.hashes, "(-.{40})?") + `(.[gx]z|.lz4|.zstd?|.bz2)?$')||` +
 		when(s.partials, `! echo "$f"|grep -qv ial||`) + `e unknown;set -- $w $f;f=$1;`
 }
