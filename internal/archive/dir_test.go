@@ -114,6 +114,8 @@ func TestDamagedFilesAreNeverAbsent(t *testing.T) {
 		"cut gzip":        compress(t, segment(2), "gzip")[:9000],
 		"cut lz4":         compress(t, segment(2), "lz4")[:9000],
 		"cut zstd":        compress(t, segment(2), "zstd")[:9000],
+		"cut xz":          compress(t, segment(2), "xz", "-0")[:9000],
+		"cut bzip2":       compress(t, segment(2), "bzip2", "-1")[:9000],
 		"wrong checksum":  flipped,
 		"link to nowhere": nil,
 	} {

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -54,7 +55,7 @@ func surveyForms(path string) (script, error) {
 	if abs, err := filepath.Abs(path); err == nil {
 		path = abs
 	}
-	s := script{path: path, vacant: true}
+	s := script{path: path}
 	l, err := findLayout(path)
 	if err != nil {
 		return s, err
@@ -63,37 +64,62 @@ func surveyForms(path string) (script, error) {
 		s.inner = strings.TrimPrefix(l.roots[0], path)
 	}
 	s.partials = l.barman && exists(filepath.Join(path, "streaming"))
-	files, err := List(path)
-	s.vacant = len(files) == 0
-	s.subfolders = s.vacant
-	// The server goes on where pgahead stopped, so the newest files matter most.
-	opened := map[string]int{}
-	for _, f := range slices.Backward(files) {
-		if !f.Readable() {
-			continue
+	count, samples, floor := 0, map[string][]File{}, map[string]string{} // by the ending of their names
+	errs := l.walk(func(string) bool { s.subfolders = true; return true }, func(f File) {
+		if count++; !f.Readable() {
+			return
 		}
-		dir, file := filepath.Split(f.Path)
-		s.subfolders = s.subfolders || isSubfolder(filepath.Base(dir))
 		s.hashes, s.partials = s.hashes || f.sha1 != "", s.partials || f.kind == partial
-		ending := file[len(f.Name):]
-		if f.sha1 != "" {
-			ending = filepath.Ext(file)
-		} else if len(files) > manyFiles && f.kind == whole && s.usualSuffix == "" && !s.subfolders {
-			s.usualSuffix = ending
+		ending := filepath.Ext(f.Path)
+		kept := samples[ending]
+		if f.Name < floor[ending] {
+			return
 		}
-		if opened[ending]++; opened[ending] > filesToOpen || checkFile(f.Path) != nil {
-			continue
+		if kept = append(kept, f); len(kept) > 2*sampleSize {
+			kept = newestOf(kept)
+			floor[ending] = kept[sampleSize-1].Name
 		}
-		head, _, _ := readHead(f.Path, magicLength)
-		if format := formatOf(head); format != nil && !slices.Contains(s.programs, format.program) {
-			s.programs = append(s.programs, format.program)
+		samples[ending] = kept
+	})
+	s.vacant = count == 0
+	s.subfolders = s.subfolders || s.vacant
+	var newest File
+	for _, files := range samples {
+		for _, f := range newestOf(files) {
+			if f.IsSegment() && f.kind == whole && f.sha1 == "" && f.Name > newest.Name {
+				newest = f
+			}
+			if program := programFor(f); program != "" && !slices.Contains(s.programs, program) {
+				s.programs = append(s.programs, program)
+			}
 		}
 	}
-	return s, err
+	if slices.Sort(s.programs); count > manyFiles && !s.subfolders {
+		s.usualSuffix = filepath.Ext(newest.Path)
+	}
+	return s, errors.Join(errs...)
 }
 
-// filesToOpen is how many files with one ending show how an archive is compressed.
-const filesToOpen = 256
+// sampleSize is how many files with one ending show how an archive is compressed.
+const sampleSize = 256
+
+// newestOf keeps the files that the server is likeliest to ask for.
+func newestOf(files []File) []File {
+	slices.SortFunc(files, func(a, b File) int { return compareFiles(b, a) })
+	return files[:min(len(files), sampleSize)]
+}
+
+// programFor returns the decompressor that a file needs, if any.
+func programFor(f File) string {
+	if checkFile(f.Path) != nil {
+		return ""
+	}
+	head, _, _ := readHead(f.Path, magicLength)
+	if format := formatOf(head); format != nil {
+		return format.program
+	}
+	return ""
+}
 
 // CheckRestoreCommand reports why a server on this machine could not use the
 // command that RestoreCommand makes for path.

@@ -84,13 +84,13 @@ func (s script) decompress() string {
 	var cases string
 	for _, f := range formats {
 		if slices.Contains(s.programs, f.program) {
-			cases += strconv.Itoa(int(int8(f.magic[0]))) + ")z=" + f.program + ";;"
+			cases += strconv.Itoa(int(int8(f.magic[0]))) + ")z=" + f.program + `\ -d;;`
 		}
 	}
 	if cases == "" {
 		return `[ -r $f ]||e;` + back + `cat>$p||e;`
 	}
-	return `z=$(o<$f 1 0)||e;` + back + `case $((z)) in ` + cases + `*)z=;esac;${z:-cat} ${z:+-dc}>$p||` +
+	return `z=$(o<$f 1 0)||e;` + back + `case $((z)) in ` + cases + `*)z=cat;esac;$z>$p||` +
 		when(s.partials, `[ $? -lt 126 -a ! "$w" ]||`) + "e;"
 }
 

@@ -121,6 +121,8 @@ func open(ctx context.Context, path string, opt Options) (*Log, error) {
 			}
 		} else if tli, ok := timeline.ParseName(f.Name); ok {
 			l.histories = append(l.histories, tli)
+		} else if f.Readable() {
+			l.strange = append(l.strange, f) // no segment of this size has that number
 		}
 	}
 	if l.files, l.histories = slices.Compact(l.files), slices.Compact(l.histories); len(l.files) == 0 {

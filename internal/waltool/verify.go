@@ -74,6 +74,7 @@ func (l *Log) Verify(ctx context.Context) (Verdict, error) {
 			return v.Verdict, err
 		}
 	}
+	v.reportStrange()
 	if v.Records == 0 && len(v.Problems) == 0 && (l.opt.Start != 0 || l.opt.End != 0) && !l.opt.Follow {
 		return v.Verdict, fmt.Errorf("%w: %s has no record between the positions given", ErrRange, l.dir)
 	}

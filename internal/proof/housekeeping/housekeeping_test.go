@@ -97,8 +97,8 @@ func answer(t *testing.T, c *pgtest.Cluster, sql string) string {
 
 func TestWhatATruncationRemovedIsTooOld(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		// The counters stand just short of the end of their first files.
-		const xid, multi = 1<<20 - 20, 1<<16 - 2
+		// The counters stand just short of the end of a file in each array.
+		const xid, multi = 1<<20 - 270, 1<<16 - 2
 		c := pgtest.New(t, pg, pgtest.Options{Settings: []string{"wal_keep_size=1GB", "track_commit_timestamp=on"}})
 		c.Run("pg_resetwal", "-x", fmt.Sprint(xid), "-m", fmt.Sprintf("%d,%[1]d", multi), c.Dir)
 		c.Resize("pg_xact/0000", 32*8192)
@@ -106,9 +106,10 @@ func TestWhatATruncationRemovedIsTooOld(t *testing.T) {
 		c.Start()
 		c.Exec("alter database template0 allow_connections true", "create table t as select 1 n")
 		old := c.Value("select xmin from t")
-		for range 30 {
+		for range 5 {
 			c.Exec("begin; select from t for share; savepoint s; update t set n = n + 1; commit")
 		}
+		c.Exec("do $$ begin for i in 1..270 loop perform pg_current_xact_id(); commit; end loop; end $$", "checkpoint")
 		c.Crash()
 		ours := c.Copy()
 		c.Start()
@@ -118,7 +119,7 @@ func TestWhatATruncationRemovedIsTooOld(t *testing.T) {
 		theirs := ours.Copy()
 
 		recoverWith(t, ours)
-		for _, name := range []string{"pg_xact/0000", "pg_multixact/offsets/0000"} {
+		for _, name := range []string{"pg_xact/0000", "pg_commit_ts/0027", "pg_multixact/offsets/0000"} {
 			if _, err := os.Stat(ours.Path(name)); err == nil {
 				t.Fatalf("replay did not remove %s", name)
 			}
