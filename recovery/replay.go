@@ -108,8 +108,8 @@ func (r *replayer) prepare(ctx context.Context) error {
 		if err := r.amendConfiguration(ctx, r.overrides); err != nil {
 			return err
 		}
-	} else {
-		archive.RemoveSpools(r.dir.Join("pg_wal"))
+	} else if err := archive.RescueSpools(ctx, r.dir.Join("pg_wal"), r.control.SegmentSize, archive.Options{}); err != nil {
+		return err
 	}
 	if err := r.ledger.Settle(ctx, r.current.Checkpoint); err != nil {
 		return err

@@ -3,7 +3,6 @@ package recovery
 import (
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"syscall"
 
@@ -20,9 +19,7 @@ func (j *job) openSources() error {
 		Follow: j.opt.Follow, Memory: memory, Jobs: j.opt.Jobs, Warn: j.opt.Warn,
 		Fetches: j.opt.Fetches, RestartFile: j.restartFile,
 	}
-	if j.opt.DryRun {
-		opts.Spool = os.TempDir()
-	}
+	opts.Provisional = j.opt.DryRun
 	dir := j.opt.Archive
 	if dir == "" && j.opt.Fetches == 0 {
 		dir, opts.PlainOnly = archive.CopiedFrom(j.restoreCommand)

@@ -24,7 +24,7 @@ type Source interface {
 	// ReadFile returns a small file, such as a timeline's history, or an error
 	// that matches fs.ErrNotExist.
 	ReadFile(ctx context.Context, name string) ([]byte, error)
-	// Close stops all work in the background and removes what was fetched.
+	// Close stops all work in the background.
 	Close() error
 }
 
@@ -43,17 +43,28 @@ type Options struct {
 	// Jobs is how many CPUs decompress; 0 means all.
 	Jobs int
 
-	// Fetches bounds the commands that OpenCommand runs at once, and with that
-	// the spool; 0 means as many as make 512 MB, from 2 to 32.
+	// Fetches bounds the commands that OpenCommand runs at once; 0 means as many
+	// as make 512 MB, from 2 to 32, or 1 for a tool that fetches ahead itself.
 	Fetches int
-	// Spool is the directory in which OpenCommand makes its own for fetched
-	// files; empty means pg_wal.
-	Spool string
+	// SystemID, if set, is the cluster's. A fetched segment with another gives an
+	// error that matches wal.ErrForeign, and is never passed to Keep.
+	SystemID uint64
+	// Keep puts a fetched file where the server finds it, by a hard link or a
+	// copy. It is called only inside the source's methods.
+	Keep func(ctx context.Context, name, path string) error
+	// Provisional says that nobody will call Command.Release, as in a dry run.
+	Provisional bool
 	// RestartFile returns the file name for %r. It is called only inside the
 	// source's methods. Nil means a name that precedes every segment.
 	RestartFile func() string
 	// Warn, if set, is told of trouble that the source has worked around.
 	Warn func(message string)
+}
+
+func (o *Options) warn(format string, args ...any) {
+	if o.Warn != nil {
+		o.Warn(fmt.Sprintf(format, args...))
+	}
 }
 
 // maxSmallFile bounds what ReadFile returns.

@@ -14,6 +14,9 @@ type chain []Source
 // Chain returns a source that asks the given ones in turn. The first whole
 // segment wins, and failing that the partial one that holds the most WAL. An
 // error other than absence ends the search. Closing it closes them all.
+//
+// The last source is taken for pg_wal. Its copy also wins over a whole segment
+// that it continues, since some tools pad a partial one and call it whole.
 func Chain(sources ...Source) Source { return chain(sources) }
 
 func (c chain) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
@@ -22,14 +25,17 @@ func (c chain) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.S
 		first   wal.Segment // of the partial ones
 		misses  []string
 	)
-	for _, src := range c {
+	for i, src := range c {
 		segment, err := src.Open(ctx, tli, start)
 		switch {
 		case isAbsent(err):
 			misses = append(misses, err.Error())
-		case err != nil || !segment.Partial:
+		case err != nil:
 			discard(first)
 			return segment, err
+		case !segment.Partial:
+			discard(first)
+			return c[i+1:].outgrowing(ctx, segment, segmentID{tli, start}), nil
 		case len(partial) == 0:
 			partial, first = append(partial, src), segment
 		default:
@@ -45,6 +51,20 @@ func (c chain) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.S
 	}
 	discard(first)
 	return longest(ctx, partial, segmentID{tli, start})
+}
+
+// outgrowing returns the last source's copy if that continues a segment which
+// passes for whole, and otherwise that segment.
+func (c chain) outgrowing(ctx context.Context, whole wal.Segment, id segmentID) wal.Segment {
+	if len(c) == 0 || whole.Content != nil {
+		return whole
+	}
+	local, err := c[len(c)-1].Open(ctx, id.timeline, id.start)
+	if err == nil && local.Content == nil && continues(local.Path, whole.Path, id.start) {
+		return local
+	}
+	discard(local)
+	return whole
 }
 
 func discard(s wal.Segment) {

@@ -6,107 +6,118 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
+	"syscall"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
 )
 
 const (
-	defaultSpoolSize = 512 << 20
+	defaultAheadSize = 512 << 20
 	retryPause       = 100 * time.Millisecond
 	probeInterval    = 30 * time.Second // between probes for a gap, when following
 	serialProbes     = 3
 	parallelProbes   = 8
+	leastPatience    = 3 * time.Second // with fetches that all stand still
 )
 
-// command is the source that OpenCommand returns. Only its caller's goroutine
-// touches it; a fetch in the background touches nothing but its own result.
-type command struct {
+// Command is a source that runs a restore_command. Three facts shape it:
+//
+//   - A fetch may take the file out of the archive. So each is held in a spool
+//     until it is known not to be needed, or not to be the only copy.
+//   - A command has no agreed way to say "absent". So that is learnt from names
+//     that cannot exist, and other failures are compared with it.
+//   - A command may not bear running beside itself. So no failure counts until it
+//     has happened again with no other fetch running.
+//
+// A path that it returns is good until the next call. The caller may open or link
+// the file, but must not change or rename it.
+type Command struct {
 	template string
+	dataDir  string
 	size     wal.SegmentSize
 	opts     Options
-	shell    *shell
-	spool    *spool
+	shell    *shell // nil until the first fetch
+	store    *store
 	pace     pace
+	lesson   lesson
+	consumed *consumedList
 
-	ahead   map[segmentID]*fetch // started, and not asked for yet
-	current *fetch               // what Open returned last
+	running []*fetch
+	fresh   map[string]*fetch // delivered, and not asked for yet
+	failed  map[string]*fetch // the last failure of each name that is not held
+	started int
+	slowest time.Duration // of the deliveries
+	wanted  string        // what the caller is waiting for
+	opened  string        // the segment that Open returned last
 	probed  time.Time
 
-	ctx     context.Context // of the background work
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-}
+	harmless  bool   // a tool that is known never to consume
+	consumes  bool   // a delivered file was gone at a second fetch
+	witness   string // a segment that was still there at a second fetch
+	delivered bool
+	crowded   bool
+	tidied    bool
+	closed    bool
 
-// fetch is one run of the command.
-type fetch struct {
-	name    string
-	crowded bool // another ran at the same time
-	done    chan struct{}
-	err     error
-}
-
-func (f *fetch) finished() bool {
-	select {
-	case <-f.done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (f *fetch) wait(ctx context.Context) error {
-	select {
-	case <-f.done:
-		return f.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	ctx  context.Context // of the running commands
+	stop context.CancelFunc
 }
 
 // OpenCommand returns a source that runs a restore_command, several times at
-// once to fetch ahead. No failure counts until the command has failed again for
-// that file with no other running.
-//
-// The file at a returned Segment.Path stays until Open succeeds for another
-// segment, or until Close. The caller may open or link it until then, but must
-// not change or rename it.
-func OpenCommand(restoreCommand, dataDir string, size wal.SegmentSize, opts Options) (Source, error) {
+// once to fetch ahead. It runs and writes nothing until it is asked for a file.
+func OpenCommand(restoreCommand, dataDir string, size wal.SegmentSize, opts Options) (*Command, error) {
 	if strings.TrimSpace(restoreCommand) == "" {
 		return nil, errors.New("restore_command is empty: set it to a command that copies the file %f to the path %p")
 	}
-	c := &command{template: restoreCommand, size: size, opts: opts, ahead: map[segmentID]*fetch{}}
-	c.pace = pace{limit: max(1, cmp.Or(opts.Fetches, min(max(defaultSpoolSize/int(size), 2), 32)))}
-	var err error
-	if c.spool, err = newSpool(dataDir, opts.Spool); err != nil {
+	dataDir, err := filepath.Abs(dataDir)
+	if err != nil {
 		return nil, err
 	}
-	if c.shell, err = newShell(dataDir); err != nil {
-		c.spool.remove()
-		return nil, err
+	walDir := filepath.Join(dataDir, "pg_wal")
+	c := &Command{
+		template: restoreCommand, dataDir: dataDir, size: size, opts: opts,
+		store: newStore(walDir, size, opts), consumed: readConsumed(walDir),
+		pace:  pace{limit: max(1, cmp.Or(opts.Fetches, min(max(defaultAheadSize/int(size), 2), 32)))},
+		fresh: map[string]*fetch{}, failed: map[string]*fetch{}, harmless: neverConsumes(restoreCommand),
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c, nil
 }
 
-func (c *command) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
-	id := segmentID{tli, start}
+// prepare does what must precede the first fetch.
+func (c *Command) prepare(ctx context.Context) (err error) {
+	if c.closed {
+		return errors.New("restore_command's source is closed")
+	}
+	if c.store.spool == nil {
+		if c.store.spool, err = newSpool(c.store.walDir); err != nil {
+			return err
+		}
+		c.store.adopt()
+	}
+	if c.shell == nil {
+		if c.shell, err = newShell(c.dataDir); err != nil {
+			return err
+		}
+		if c.opts.Fetches == 0 {
+			c.deferToTool(ctx)
+		}
+	}
+	c.collect(ctx)
+	return c.learn(ctx)
+}
+
+func (c *Command) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
 	name := c.size.Name(tli, start)
-	if c.current != nil && c.current.name == name {
-		return wal.Segment{Path: c.spool.file(name)}, nil
+	c.collect(ctx)
+	if name < c.opened && c.store.held[name] == nil && c.fetching(name) == nil {
+		c.abandon(ctx) // a caller that turns back must not wait behind a fetch that hangs
 	}
-	if c.current != nil && name < c.current.name {
-		c.abandon()
-	}
-	f, err := c.obtain(ctx, c.ahead[id], func() *fetch { return c.startSegment(id) })
-	if ctx.Err() != nil {
-		return wal.Segment{}, ctx.Err()
-	}
-	delete(c.ahead, id)
+	path, err := c.get(ctx, name, c.insist)
 	if err != nil {
 		c.pace.miss()
 		if c.opts.Follow && isShort(err) {
@@ -114,173 +125,175 @@ func (c *command) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wa
 		}
 		return wal.Segment{}, err
 	}
-	if c.current != nil {
-		os.Remove(c.spool.file(c.current.name))
+	c.opened = name
+	if f := c.fresh[name]; f != nil {
+		delete(c.fresh, name)
+		c.pace.hit(f.crowded)
+		if err := c.shedBehind(ctx, name); err != nil {
+			return wal.Segment{}, err
+		}
+		c.lookAhead(segmentID{tli, start})
 	}
-	c.current = f
-	c.pace.hit(f.crowded)
-	if err := c.dropBehind(ctx, id); err != nil {
-		return wal.Segment{}, err
-	}
-	c.lookAhead(id)
-	return wal.Segment{Path: c.spool.file(name)}, nil
+	c.measure()
+	return wal.Segment{Path: path}, nil
 }
 
-// obtain waits for early, a fetch made ahead of need, if there is one. Failing
-// that it runs the command alone: twice, unless a miss is what it expects.
-func (c *command) obtain(ctx context.Context, early *fetch, start func() *fetch) (*fetch, error) {
-	if early != nil && early.wait(ctx) == nil {
-		return early, nil
-	}
-	if err := c.drain(ctx); err != nil {
+// Probe returns the path of any file, such as NAME.partial, after at most one try.
+func (c *Command) Probe(ctx context.Context, name string) (path string, err error) {
+	return c.get(ctx, name, func(ctx context.Context, name string) (*fetch, error) {
+		if err := c.drain(ctx); err != nil || c.store.held[name] != nil {
+			return nil, err
+		}
+		return c.alone(ctx, name, false)
+	})
+}
+
+func (c *Command) ReadFile(ctx context.Context, name string) ([]byte, error) {
+	path, err := c.get(ctx, name, c.insist)
+	if err != nil {
 		return nil, err
 	}
-	f := start()
-	err := f.wait(ctx)
-	if err == nil && early != nil && early.crowded && !c.opts.Follow {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the fetched %s: %v", name, err)
+	}
+	defer f.Close()
+	return readSmall(name, f)
+}
+
+// get returns the path of a file, which it has try fetch unless it is held.
+func (c *Command) get(ctx context.Context, name string, try func(context.Context, string) (*fetch, error)) (string, error) {
+	if err := checkName(name); err != nil {
+		return "", err
+	}
+	c.wanted = name
+	defer func() { c.wanted = "" }()
+	c.consumed.ask(name)
+	if c.store.held[name] == nil {
+		if err := c.prepare(ctx); err != nil {
+			return "", err
+		}
+		f, err := try(ctx, name)
+		if err != nil {
+			return "", err
+		}
+		if c.store.held[name] == nil && !c.useSpare(ctx, f) {
+			f.asked = true
+			return "", f.err
+		}
+	}
+	if c.fresh[name] != nil {
+		if err := c.vet(ctx, name); err != nil {
+			return "", err
+		}
+		if err := c.review(ctx, name, false); err != nil {
+			return "", err
+		}
+	}
+	return c.store.held[name].path, nil
+}
+
+// useSpare lets a sound remnant stand in for a file that the command has lost.
+func (c *Command) useSpare(ctx context.Context, f *fetch) bool {
+	r, ok := c.store.spare(f.name)
+	if !ok || slices.Contains(f.left, r) {
+		return false
+	}
+	c.store.hold(f.name, r.path)
+	delete(c.failed, f.name)
+	c.rescue(ctx, f.name, false)
+	return true
+}
+
+// insist waits for a fetch made ahead of need, if there is one. Failing that it
+// runs the command alone: twice, unless a miss is what it expects.
+func (c *Command) insist(ctx context.Context, name string) (*fetch, error) {
+	if err := c.awaitEarly(ctx, name); err != nil || c.store.held[name] != nil {
+		return nil, err
+	}
+	early := c.failed[name]
+	f, err := c.alone(ctx, name, false)
+	if err != nil {
+		return nil, err
+	}
+	if f.err == nil && early != nil && early.crowded && !early.asked && (!c.opts.Follow || early.exit == nil) {
 		c.pace.collide()
-		c.warn("restore_command failed for %s beside other fetches and worked alone, so it now runs one at a time: %v", f.name, early.err)
+		if early.exit == nil {
+			c.opts.warn("restore_command stood still for %s beside other fetches and worked alone, so it now runs one at a time", name)
+		} else {
+			c.opts.warn("restore_command failed for %s beside other fetches and worked alone, so it now runs one at a time: %v", name, early.err)
+		}
 	}
-	if c.opts.Follow || !isAbsent(err) && !isShort(err) {
-		return f, err
+	switch {
+	case f.err == nil, c.opts.Follow && (isAbsent(f.err) || isShort(f.err)):
+		return f, nil
+	case !isAbsent(f.err) && !isShort(f.err) && len(c.store.remains[name]) == 0:
+		return f, nil // with remains, a second try shows whether they are the only copy
+	case !isHistory(name) || !c.lesson.matches(f):
+		time.Sleep(retryPause)
 	}
-	time.Sleep(retryPause)
-	first := err
-	f = start()
-	if err = f.wait(ctx); err == nil {
-		c.warn("restore_command worked for %s only at the second try: %v", f.name, first)
+	second, err := c.alone(ctx, name, false)
+	switch {
+	case err != nil:
+		return nil, err
+	case second.err == nil:
+		c.opts.warn("restore_command worked for %s only at the second try: %v", name, f.err)
+	case isAbsent(second.err) && len(c.store.remains[name]) > 0 && len(f.left) > 0:
+		// The first try took the file, so the second says nothing about it.
+		c.failed[name], f.left = f, nil
+		return f, nil
 	}
-	return f, err
+	return second, nil
 }
 
-func (c *command) warn(format string, args ...any) {
-	if c.opts.Warn != nil {
-		c.opts.Warn(fmt.Sprintf(format, args...))
-	}
-}
-
-// drain waits until no command runs.
-func (c *command) drain(ctx context.Context) error {
-	for _, f := range c.ahead {
-		f.wait(ctx)
-	}
-	return ctx.Err()
-}
-
-// abandon ends the fetches ahead. A caller that turns back has no use for them,
-// and must not wait behind one that hangs.
-func (c *command) abandon() {
-	c.stop()
-	c.workers.Wait()
-	for _, f := range c.ahead {
-		os.Remove(c.spool.file(f.name))
-	}
-	clear(c.ahead)
-	c.ctx, c.stop = context.WithCancel(context.Background())
-}
-
-// dropBehind deletes what a reader now at id will not ask for.
-func (c *command) dropBehind(ctx context.Context, id segmentID) error {
-	for other, f := range c.ahead {
-		if !other.within(max(c.pace.limit, parallelProbes), id, c.size) {
-			if f.wait(ctx); ctx.Err() != nil {
-				return ctx.Err()
-			}
-			os.Remove(c.spool.file(f.name))
-			delete(c.ahead, other)
+// awaitEarly waits for the running fetch of a file. It ends all fetches if they
+// stand still for far longer than any has taken: a tool that keeps a queue of its
+// own can wait a minute for a file that another call has removed from it.
+func (c *Command) awaitEarly(ctx context.Context, name string) error {
+	for f := c.fetching(name); f != nil; f = c.fetching(name) {
+		before := len(c.running)
+		patient, cancel := context.WithTimeout(ctx, max(leastPatience, 10*c.slowest))
+		c.wait(patient, f)
+		cancel()
+		if err := c.interrupted(ctx, name); err != nil {
+			return err
+		}
+		if f.crowded && len(c.running) == before {
+			c.abandon(ctx)
 		}
 	}
 	return nil
 }
+
+// mayOverlap reports whether fetches can run ahead without risk to the only copy.
+func (c *Command) mayOverlap() bool { return c.harmless || c.witness != "" && !c.consumes }
 
 // lookAhead starts the fetches that follow id, up to the first known miss.
-func (c *command) lookAhead(id segmentID) {
-	for i := 1; i <= c.pace.window; i++ {
-		next := id.plus(i, c.size)
-		if f := c.ahead[next]; f == nil {
-			c.startSegment(next)
-		} else if f.finished() && f.err != nil {
+func (c *Command) lookAhead(id segmentID) {
+	if !c.mayOverlap() || c.tidied {
+		return
+	}
+	room := c.roomFor()
+	for i := 1; i <= min(c.pace.window, room) && len(c.running) < c.pace.width(); i++ {
+		name := c.nameAfter(id, i)
+		if c.failed[name] != nil {
 			return
+		} else if c.store.held[name] == nil && c.fetching(name) == nil {
+			c.start(name, false)
 		}
 	}
 }
 
-func (c *command) startSegment(id segmentID) *fetch {
-	name := c.size.Name(id.timeline, id.start)
-	f := c.start(name, func(path string) error { return c.check(path, name, id.start) })
-	c.ahead[id] = f
-	return f
-}
-
-// start runs the command for one file in the background, and then check.
-func (c *command) start(name string, check func(path string) error) *fetch {
-	f := &fetch{name: name, done: make(chan struct{})}
-	for _, other := range c.ahead {
-		if !other.finished() {
-			f.crowded, other.crowded = true, true
-		}
-	}
-	restart := noRestartFile
-	if c.opts.RestartFile != nil {
-		restart = cmp.Or(c.opts.RestartFile(), restart)
-	}
-	if f.err = errors.Join(checkName(name), checkName(restart)); f.err != nil {
-		close(f.done)
-		return f
-	}
-	line := strings.NewReplacer("%%", "%", "%f", name, "%p", c.spool.given+"/"+name, "%r", restart).Replace(c.template)
-	c.workers.Go(func() {
-		defer close(f.done)
-		path := c.spool.file(name)
-		if f.err = verdict(name, c.shell.run(c.ctx, line)); f.err == nil {
-			f.err = check(path)
-		}
-		if f.err != nil {
-			os.Remove(path)
-		}
-	})
-	return f
-}
-
-// verdict sorts a command's failure as the server does.
-func verdict(name string, err error) error {
-	switch failure, ok := errors.AsType[*CommandError](err); {
-	case !ok:
-		return err
-	case failure.Fatal():
-		return fmt.Errorf("cannot fetch %s: restore_command %w: mend the command and run again", name, err)
-	default:
-		return absentError(fmt.Sprintf("%s was not found: restore_command %v", name, err))
-	}
-}
-
-// check looks at a segment that the command claims to have delivered. Commands
-// that share a temporary file can swap their results without failing.
-func (c *command) check(path, name string, start wal.LSN) error {
-	head, length, err := readHead(path, walfmt.ShortHeaderSize)
-	label := "the archive's " + name + ", as restore_command delivers it,"
-	switch {
-	case isAbsent(err):
-		return nothingDelivered(name)
-	case err != nil:
-		return err
-	case formatOf(head) != nil:
-		return fmt.Errorf("%s is still compressed: make the command pass it through %s -dc", label, formatOf(head).program)
-	case length != int64(c.size):
-		return wrongSize(label, length, c.size)
-	case !writtenFor(head, start):
-		return &FileError{Path: label, Problem: fmt.Sprintf("begins with a page for %s and not %s", walfmt.Header(head).Address(), start)}
-	}
-	return nil
-}
-
-func nothingDelivered(name string) error {
-	return absentError(name + " was not found: restore_command exited with status 0 but wrote nothing to %p")
+func (c *Command) nameAfter(id segmentID, n int) string {
+	return c.size.Name(id.timeline, id.plus(n, c.size).start)
 }
 
 // Later probes a few segments after start, unless it has fetched some already.
-func (c *command) Later(ctx context.Context, tli wal.Timeline, start wal.LSN) ([]wal.LSN, error) {
+func (c *Command) Later(ctx context.Context, tli wal.Timeline, start wal.LSN) ([]wal.LSN, error) {
 	id := segmentID{tli, start}
+	if err := c.prepare(ctx); err != nil {
+		return nil, err
+	}
 	if err := c.drain(ctx); err != nil {
 		return nil, err
 	}
@@ -288,72 +301,49 @@ func (c *command) Later(ctx context.Context, tli wal.Timeline, start wal.LSN) ([
 		return found, nil
 	}
 	c.probed = time.Now()
-	count, batch := serialProbes, 1
-	if c.pace.sociable() {
-		count, batch = parallelProbes, c.pace.limit
+	count, width := serialProbes, 1
+	if c.pace.sociable() && c.mayOverlap() {
+		count, width = parallelProbes, c.pace.limit
 	}
-	for i := 1; i <= count; i++ {
-		if next := id.plus(i, c.size); c.current == nil || c.current.name != c.size.Name(tli, next.start) {
-			c.startSegment(next)
-		}
-		if i%batch == 0 || i == count {
-			if err := c.drain(ctx); err != nil {
-				return nil, err
-			}
+	var names []string
+	for i := range count {
+		names = append(names, c.nameAfter(id, i+1))
+	}
+	probes, err := c.together(ctx, names, false, width)
+	found := c.fetchedAfter(id)
+	for _, f := range probes {
+		if err == nil && len(found) == 0 && errors.Is(f.err, syscall.ENOSPC) {
+			err = f.err
 		}
 	}
-	return c.fetchedAfter(id), nil
+	return found, err
 }
 
 // fetchedAfter lists the segments after id that turned out to exist, whether
-// sound or not. No command may be running.
-func (c *command) fetchedAfter(id segmentID) []wal.LSN {
-	var starts []wal.LSN
-	for other, f := range c.ahead {
-		_, damaged := errors.AsType[*FileError](f.err)
-		// A command that leaves an empty file for every name says nothing by it.
-		if other.timeline == id.timeline && other.start > id.start && (f.err == nil || damaged && !isShort(f.err)) {
-			starts = append(starts, other.start)
+// sound or not.
+func (c *Command) fetchedAfter(id segmentID) []wal.LSN {
+	names := c.store.heldNames()
+	for name := range c.store.remains {
+		if _, ok := c.store.spare(name); ok {
+			names = append(names, name)
 		}
 	}
-	if c.current != nil {
-		if tli, start, _ := c.size.ParseName(c.current.name); tli == id.timeline && start > id.start {
+	for name, f := range c.failed {
+		// A command that leaves a short file for every name says nothing by it.
+		if _, damaged := errors.AsType[*FileError](f.err); damaged && !isShort(f.err) || errors.Is(f.err, wal.ErrForeign) {
+			names = append(names, name)
+		}
+	}
+	var starts []wal.LSN
+	for _, name := range names {
+		if tli, start, ok := c.size.ParseName(name); ok && tli == id.timeline && start > id.start {
 			starts = append(starts, start)
 		}
 	}
 	slices.Sort(starts)
-	return starts
+	return slices.Compact(starts)
 }
 
-func (c *command) ReadFile(ctx context.Context, name string) ([]byte, error) {
-	var data []byte
-	read := func(path string) error {
-		f, err := os.Open(path)
-		if isAbsent(err) {
-			return nothingDelivered(name)
-		} else if err != nil {
-			return err
-		}
-		defer os.Remove(path)
-		defer f.Close()
-		// A pipeline such as `cat FILE | gunzip > %p` can succeed with nothing.
-		if data, err = readSmall(name, f); err == nil && len(data) == 0 {
-			return nothingDelivered(name)
-		}
-		return err
-	}
-	if _, err := c.obtain(ctx, nil, func() *fetch { return c.start(name, read) }); err != nil {
-		return nil, err
-	}
-	return data, nil
-}
-
-func (c *command) Close() error {
-	if c.ctx.Err() != nil {
-		return nil
-	}
-	c.stop()
-	c.workers.Wait()
-	c.shell.close()
-	return c.spool.remove()
-}
+// Folders returns the directories on this machine that the command's text reads
+// from, whether or not they exist.
+func (c *Command) Folders() []string { return foldersOf(c.template, c.dataDir) }

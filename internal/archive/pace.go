@@ -39,3 +39,11 @@ func (p *pace) collide() {
 
 // sociable reports whether the command has been seen to work beside itself.
 func (p *pace) sociable() bool { return p.together > 2 }
+
+// width is how many fetches may run at once now.
+func (p *pace) width() int {
+	if p.penance > 0 {
+		return 1
+	}
+	return p.limit
+}

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -43,7 +45,7 @@ const reaperScript = `while read -r line; do groups=$line; done
 [ "$groups" ] && kill -s TERM -- $groups; [ "$groups" ] && sleep 1 && kill -s KILL -- $groups`
 
 // shell runs commands as the server does: through /bin/sh, in the data
-// directory, with no terminal. Neither they nor their children outlive us.
+// directory, with PGDATA set and no terminal. Neither they nor their children outlive us.
 type shell struct {
 	dir    string
 	reaper *exec.Cmd
@@ -54,9 +56,12 @@ type shell struct {
 }
 
 func newShell(dir string) (*shell, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
 	s := &shell{dir: dir, reaper: exec.Command("/bin/sh", "-c", reaperScript), groups: map[int]bool{}}
 	s.reaper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	var err error
 	if s.orders, err = s.reaper.StdinPipe(); err == nil {
 		err = s.reaper.Start()
 	}
@@ -85,7 +90,7 @@ func (s *shell) track(group int, running bool) {
 	s.orders.Write(append(line, '\n')) // without a reaper the commands still work
 }
 
-// CommandError reports a command that did not exit with status 0.
+// CommandError reports a command that failed, and how it ended.
 type CommandError struct {
 	Command string // as it was run
 	Status  int    // -1 after a signal
@@ -102,32 +107,28 @@ func (e *CommandError) Error() string {
 	if e.Status < 0 {
 		text = fmt.Sprintf("`%s` was ended by signal %d (%v)", e.Command, e.Signal, e.Signal)
 	}
-	if e.Output != "" {
+	const shown = 1024
+	if over := len(e.Output) - shown; over > 0 {
+		text += " after printing: ..." + strings.ToValidUTF8(e.Output[over:], "")
+	} else if e.Output != "" {
 		text += " after printing: " + e.Output
 	}
 	return text
 }
 
-// tail keeps the end of what is written to it.
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	const keep = 1024
-	*t = append(*t, p...)
-	*t = (*t)[max(0, len(*t)-keep):]
-	return len(p), nil
-}
-
-func (s *shell) run(ctx context.Context, command string) error {
+// run returns how a command ended, even with status 0. The error is for one that
+// could not be started or was cancelled.
+func (s *shell) run(ctx context.Context, command string) (*CommandError, error) {
 	if err := ctx.Err(); err != nil {
-		return err
+		return nil, err
 	}
 	cmd := exec.Command("/bin/sh", "-c", command)
 	cmd.Dir = s.dir
+	cmd.Env = append(cmd.Environ(), "PGDATA="+s.dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	output, err := captureOutput(cmd)
 	if err != nil {
-		return fmt.Errorf("cannot run `%s`: %v", command, err)
+		return nil, fmt.Errorf("cannot run `%s`: %v", command, err)
 	}
 	group := cmd.Process.Pid
 	s.track(group, true)
@@ -139,17 +140,29 @@ func (s *shell) run(ctx context.Context, command string) error {
 	case err = <-exited:
 	case <-ctx.Done():
 		stopGroup(group, exited)
-		return ctx.Err()
+		err = ctx.Err()
 	}
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	if !ok {
-		return err
+	printed, state := output(), cmd.ProcessState
+	if _, failed := errors.AsType[*exec.ExitError](err); err != nil && !failed && (state == nil || !state.Success()) {
+		return nil, err
 	}
-	return &CommandError{command, exit.ExitCode(), exit.Sys().(syscall.WaitStatus).Signal(), output()}
+	return &CommandError{command, state.ExitCode(), state.Sys().(syscall.WaitStatus).Signal(), printed}, nil
 }
 
-// captureOutput starts cmd. It goes on reading the output after cmd has ended,
-// because WAL-G and pgBackRest leave helpers running that inherit it.
+// tail keeps the end of what is written to it, from the start of a line if it can.
+type tail []byte
+
+func (t *tail) Write(p []byte) (int, error) {
+	const keep = 8 << 10
+	if *t = append(*t, p...); len(*t) > keep {
+		*t = (*t)[len(*t)-keep:]
+		*t = (*t)[bytes.IndexByte((*t)[:keep/2], '\n')+1:]
+	}
+	return len(p), nil
+}
+
+// captureOutput starts cmd. Call output once cmd has ended. It does not wait for
+// the pipe to close, because WAL-G and others leave helpers that inherit it.
 func captureOutput(cmd *exec.Cmd) (output func() string, err error) {
 	r, w, err := os.Pipe()
 	if err != nil {
@@ -161,21 +174,29 @@ func captureOutput(cmd *exec.Cmd) (output func() string, err error) {
 		r.Close()
 		return nil, err
 	}
-	printed := make(chan tail, 1)
+	printed := make(chan tail)
 	go func() {
 		defer r.Close()
 		var t tail
 		io.Copy(&t, r)
+		t.Write(readWaiting(r))
 		printed <- t
+		r.SetReadDeadline(time.Time{})
+		io.Copy(io.Discard, r) // a closed pipe would kill the helpers
 	}()
 	return func() string {
-		select {
-		case t := <-printed:
-			return strings.Join(strings.Fields(string(t)), " ")
-		case <-time.After(grace / 10):
-			return ""
-		}
+		r.SetReadDeadline(time.Now())
+		return strings.Join(strings.Fields(string(<-printed)), " ")
 	}, nil
+}
+
+// readWaiting returns what a pipe holds, without waiting for more.
+func readWaiting(pipe *os.File) []byte {
+	buf, n := make([]byte, 64<<10), 0
+	if raw, err := pipe.SyscallConn(); err == nil {
+		raw.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), buf) })
+	}
+	return buf[:max(n, 0)]
 }
 
 func stopGroup(group int, exited <-chan error) {
@@ -212,5 +233,12 @@ func RunHook(ctx context.Context, command, dataDir, restartFile string) error {
 		return err
 	}
 	defer s.close()
-	return s.run(ctx, strings.NewReplacer("%%", "%", "%r", restartFile).Replace(command))
+	exit, err := s.run(ctx, strings.NewReplacer("%%", "%", "%r", restartFile).Replace(command))
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err != nil || exit.Status == 0:
+		return err
+	}
+	return exit
 }
