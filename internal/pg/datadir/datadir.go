@@ -64,6 +64,8 @@ func Open(path string) (*Dir, error) {
 		return nil, d.notDataDirectory("it does not exist")
 	case err != nil:
 		return nil, unreadable(err)
+	case !d.info.IsDir() && tarName.MatchString(abs):
+		return nil, d.mistaken("it is a tar file; if it is a base backup, " + unpack(abs))
 	case !d.info.IsDir():
 		return nil, d.notDataDirectory("it is a file")
 	}
@@ -86,6 +88,9 @@ func Open(path string) (*Dir, error) {
 func (d *Dir) readVersion() (wal.Version, error) {
 	data, err := readSmall(d.Join("PG_VERSION"))
 	if errors.Is(err, fs.ErrNotExist) {
+		if what := identify(d.Path); what != "" {
+			return 0, d.mistaken(what)
+		}
 		return 0, d.notDataDirectory("it has no PG_VERSION file")
 	} else if err != nil {
 		return 0, unreadable(err)
@@ -116,7 +121,11 @@ func readSmall(path string) ([]byte, error) {
 }
 
 func (d *Dir) notDataDirectory(why string) error {
-	return fmt.Errorf("%s is %w: %s; name the directory that holds PG_VERSION, base and global", d.Path, ErrNotDataDirectory, why)
+	return d.mistaken(why + "; name the directory that holds PG_VERSION, base and global")
+}
+
+func (d *Dir) mistaken(advice string) error {
+	return fmt.Errorf("%s is %w: %s", d.Path, ErrNotDataDirectory, advice)
 }
 
 func unreadable(err error) error {

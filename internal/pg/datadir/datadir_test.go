@@ -60,6 +60,34 @@ func TestModesFollowTheDirectory(t *testing.T) {
 	}
 }
 
+func TestCheckModeAgreesWithTheServer(t *testing.T) {
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	for _, mode := range []os.FileMode{0o700, 0o750, 0o710, 0o750 | os.ModeSetgid, 0o770, 0o755, 0o701, 0o500} {
+		must(t, os.Chmod(c.Dir, mode))
+		if ours, theirs := open(t, c).CheckMode(), c.Cluster.Open(t.Context()); (ours == nil) != (theirs == nil) {
+			t.Errorf("%v: we say %v, the server %v", mode, ours, theirs)
+		}
+	}
+	must(t, os.Chmod(c.Dir, 0o700))
+}
+
+func TestManager(t *testing.T) {
+	for _, c := range []struct{ file, text, want string }{
+		{"patroni.dynamic.json", "", "Patroni"},
+		{"postgresql-auto-failover.conf", "", "pg_auto_failover"},
+		{"../keeperstate", `{"UID":"k","ClusterUID":"c"}`, "Stolon"},
+		{"pg_stat/repmgrd_state.txt", "1:0", "repmgr"},
+		{"custom.conf", "cnpg.config_sha256 = '00'", "CloudNativePG"},
+		{"custom.conf", "work_mem = 1GB", ""},
+	} {
+		d := &datadir.Dir{Path: filepath.Join(t.TempDir(), "postgres")}
+		must(t, errors.Join(os.MkdirAll(d.Join("pg_stat"), 0o700), os.WriteFile(d.Join(c.file), []byte(c.text), 0o600)))
+		if name, file := d.Manager(); name != c.want || (file == c.file) != (c.want != "") {
+			t.Errorf("%s: got %q by %q, want %q", c.file, name, file, c.want)
+		}
+	}
+}
+
 func TestWalk(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
 		c, location := pgtest.Start(t, pg), pgtest.Dir(t)

@@ -1,6 +1,8 @@
 package datadir_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -10,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pgtest"
 )
 
@@ -90,16 +93,91 @@ func TestLock(t *testing.T) {
 	c.Start()
 }
 
-// The server respects only the lock of a process that it may signal, so a
-// process of its own user stands in for this one.
 func TestServerRespectsTheLock(t *testing.T) {
-	pg := pgtest.Newest(t)
-	c, holder := pgtest.New(t, pg, pgtest.Options{}), pgtest.Start(t, pg)
-	lock, err := open(t, c).Lock()
-	must(t, err)
-	defer lock.Release()
-	c.WriteFile(pidFile, strings.Replace(string(c.ReadFile(pidFile)), fmt.Sprint(os.Getpid()), fmt.Sprint(holder.PID()), 1))
-	if err := c.Cluster.Start(t.Context()); err == nil || !strings.Contains(c.Log(), "Is another postgres") {
-		t.Errorf("got %v, with the log %s", err, c.Log())
+	pgtest.Each(t, pgtest.All(t), func(t *testing.T, pg pgtest.Install) {
+		c := pgtest.New(t, pg, pgtest.Options{})
+		lock, err := open(t, c).Lock()
+		must(t, err)
+		defer lock.Release()
+		// The server takes its parent's id for a stale one, so only shared memory stops it.
+		refused := func() {
+			t.Helper()
+			if err := c.Cluster.Start(t.Context()); err == nil || !strings.Contains(err.Error(), "pre-existing shared memory block") {
+				t.Fatalf("got %v, with the log %s", err, c.Log())
+			}
+		}
+		refused()
+		must(t, lock.Verify())
+		must(t, os.Remove(c.Path(pidFile)))
+		refused()
+		if err := lock.Release(); !errors.Is(err, datadir.ErrLockLost) {
+			t.Errorf("Release did not report the loss: %v", err)
+		}
+		c.Start()
+	})
+}
+
+func TestLostLock(t *testing.T) {
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	path := c.Path(pidFile)
+	for _, loss := range []struct {
+		word   string
+		happen func() error
+	}{
+		{"removed", func() error { return os.Remove(path) }},
+		{"replaced", func() error { return os.WriteFile(path, []byte("in place"), 0o600) }},
+		{"replaced", func() error {
+			return errors.Join(os.WriteFile(path+".new", c.ReadFile(pidFile), 0o600), os.Rename(path+".new", path))
+		}},
+	} {
+		for _, end := range []func(*datadir.Lock) error{(*datadir.Lock).Release, (*datadir.Lock).Undo} {
+			c.WriteFile(pidFile, "stale")
+			lock, err := open(t, c).Lock()
+			must(t, err)
+			ctx, cancel := lock.Watch(t.Context())
+			must(t, errors.Join(lock.Verify(), ctx.Err(), loss.happen()))
+			theirs, absent := os.ReadFile(path)
+			<-ctx.Done()
+			cancel()
+			for _, err := range []error{context.Cause(ctx), lock.Verify()} {
+				if !errors.Is(err, datadir.ErrLockLost) || !strings.Contains(err.Error(), loss.word) {
+					t.Errorf("got %v, want %s", err, loss.word)
+				}
+			}
+			must(t, end(lock))
+			if left, err := os.ReadFile(path); string(left) != string(theirs) || (err == nil) != (absent == nil) {
+				t.Errorf("%s: %q (%v) became %q (%v)", loss.word, theirs, absent, left, err)
+			}
+		}
 	}
+}
+
+// A killed server's segment leads the next server to the memory that it leaked.
+func TestLockLeavesSegmentsAsItFindsThem(t *testing.T) {
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	segment := func() (id int) {
+		var key int
+		_, err := fmt.Sscan(strings.Split(string(c.ReadFile(pidFile)), "\n")[6], &key, &id)
+		must(t, err)
+		return id
+	}
+	lockOnce := func() (id int, kept bool) {
+		lock, err := open(t, c).Lock()
+		must(t, err)
+		id = segment()
+		must(t, lock.Release())
+		_, err = unix.SysvShmCtl(id, unix.IPC_STAT, new(unix.SysvShmDesc))
+		return id, err == nil
+	}
+	if _, kept := lockOnce(); kept {
+		t.Error("the lock left its own segment behind")
+	}
+	c.Start()
+	theirs := segment()
+	must(t, syscall.Kill(c.PID(), syscall.SIGKILL))
+	c.Wait(t.Context())
+	if id, kept := lockOnce(); id != theirs || !kept {
+		t.Errorf("the lock used segment %d (kept: %v), and the server %d", id, kept, theirs)
+	}
+	c.Start()
 }
