@@ -72,6 +72,14 @@ func TestLayouts(t *testing.T) {
 			}
 		})
 	}
+	// A promotion leaves a partial segment.
+	partial := pad(records(c+1, 100))
+	put(t, repo+"/archive/main/18-1", fmt.Sprintf("%s%s.partial-%x.gz", subfolder(c), name(c+1), sha1.Sum(partial)), compress(t, partial, "gzip"))
+	for i, src := range readers(t, repo) {
+		if data, _, err := read(t, src, c+1); err != nil || !slices.Equal(data, partial) {
+			t.Errorf("a partial segment, source %d: %d bytes, %v", i, len(data), err)
+		}
+	}
 	must(t, os.MkdirAll(repo+"/archive/main/17-2/"+subfolder(1), 0o755))
 	if _, err := OpenDir(nil, repo, size, Options{}); err == nil || !strings.Contains(err.Error(), "17-2, "+repo+"/archive/main/18-1") {
 		t.Errorf("with two clusters: %v", err)

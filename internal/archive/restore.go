@@ -30,7 +30,7 @@ func RestoreCommand(path string, handedOver bool) string {
 // fit returns the most able script that is short enough, or else the shortest.
 func fit(needs script, handedOver bool) script {
 	s := needs
-	s.handedOver, s.wary = handedOver, true
+	s.handedOver, s.wary, s.checksums = handedOver, true, true
 	s.subfolders, s.hashes, s.partials, s.programs = true, true, true, nil
 	for _, f := range formats {
 		s.programs = append(s.programs, f.program)
@@ -42,6 +42,7 @@ func fit(needs script, handedOver bool) script {
 		func() { s.programs = needs.programs },
 		func() { s.usualSuffix = "" },
 		func() { s.wary = false },
+		func() { s.checksums = false },
 	} {
 		if len(s.String()) > maxCommand {
 			shorten()

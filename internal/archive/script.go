@@ -25,6 +25,7 @@ type script struct {
 
 	usualSuffix string // is tried before a large archive is listed
 	wary        bool   // it makes sure of an absence
+	checksums   bool   // it checks the hashes in names
 }
 
 func (s script) String() string {
@@ -96,7 +97,7 @@ func (s script) decompress() string {
 
 // checkHash fails if the name of any whole file gives another checksum.
 func (s script) checkHash() string {
-	return when(s.hashes, `for v in $w;do case $v in *-*)sha1sum<$p|grep -q $(echo ${v#*-}|cut -c-40)||e;esac;done;`)
+	return when(s.hashes && s.checksums, `for v in $w;do case $v in *-*)sha1sum<$p|grep -q $(echo ${v#*-}|cut -c-40)||e;esac;done;`)
 }
 
 // checkSegment holds a segment to the size in its header, since a wrong size

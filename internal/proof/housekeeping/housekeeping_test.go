@@ -13,6 +13,7 @@ import (
 	"github.com/pgahead/pgahead/internal/diff"
 	"github.com/pgahead/pgahead/internal/diff/difftest"
 	"github.com/pgahead/pgahead/internal/durable"
+	"github.com/pgahead/pgahead/internal/ledger"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pgtest"
 	"github.com/pgahead/pgahead/internal/tablespace"
@@ -151,6 +152,13 @@ func TestWhatATruncationRemovedIsTooOld(t *testing.T) {
 	})
 }
 
+func newEngine(t *testing.T) *aio.Engine {
+	engine, err := aio.New(aio.Config{})
+	must(t, err)
+	t.Cleanup(func() { engine.Close() })
+	return engine
+}
+
 func openDir(t *testing.T, c *pgtest.Cluster) *datadir.Dir {
 	dir, err := datadir.Open(c.Dir)
 	must(t, err)
@@ -174,6 +182,9 @@ func TestLostFolders(t *testing.T) {
 		for _, path := range made {
 			must(t, os.RemoveAll(path))
 		}
+		if _, err := ledger.Open(t.Context(), durable.New(newEngine(t), 0o600, 0o700), dir, dir.Control.Copy, nil); err != nil {
+			t.Errorf("replay cannot begin: %v", err)
+		}
 		made = slices.DeleteFunc(made, func(path string) bool { return path == c.Path("pg_xact") || path == c.Path("pg_multixact/offsets") })
 		for _, path := range dir.MissingFolders() {
 			must(t, os.Mkdir(path, 0o700))
@@ -196,9 +207,7 @@ func TestLostFolders(t *testing.T) {
 }
 
 func TestLostLinks(t *testing.T) {
-	engine, err := aio.New(aio.Config{})
-	must(t, err)
-	defer engine.Close()
+	engine := newEngine(t)
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
 		c := pgtest.Start(t, pg, "allow_in_place_tablespaces=on")
 		for _, name := range []string{"kept", "old_name", "dropped"} {
