@@ -56,7 +56,7 @@ type consistency struct {
 func (j *job) newReader(source wal.Source, start wal.LSN, retain int) (*wal.Reader, error) {
 	return wal.NewReader(j.engine, source, wal.Options{
 		Start: start, History: j.history, SegmentSize: j.control.SegmentSize, SystemID: j.control.SystemID,
-		Follow: j.opt.Follow, Retain: retain, CheckAhead: j.opt.Jobs > 1,
+		Follow: j.opt.Follow, Retain: retain, RetainOnlyBlocks: true, CheckAhead: j.opt.Jobs > 1,
 	})
 }
 

@@ -91,15 +91,17 @@ func (r *Reader) gather(ctx context.Context, offset int) (raw []byte, end LSN, e
 
 // gatherPages is gather for a record of several pages, which begins with first.
 // If they are all in one chunk it closes the record up over the page headers,
-// which moves only its ends. Otherwise it copies the record, growing the copy
-// as pages check out, so that a false length allocates nothing.
+// which moves only its ends. Otherwise it copies the record.
 func (r *Reader) gatherPages(ctx context.Context, first []byte, length int) (raw []byte, end LSN, err error) {
 	const body = walfmt.PageSize - walfmt.ShortHeaderSize
 	start, pages := r.broken, (length-len(first)+body-1)/body
 	inPlace := start+LSN(length+pages*walfmt.ShortHeaderSize) <= r.chunk.end()
+	copied := assembly{length: length}
 	if !inPlace {
 		r.spare = append(r.spare[:0], first...)
+		copied.bytes = r.spare
 	}
+	defer copied.discard()
 	for remaining := length - len(first); remaining > 0; {
 		if err := r.enterPage(ctx, r.at+walfmt.PageSize); err != nil {
 			return nil, 0, err
@@ -114,14 +116,20 @@ func (r *Reader) gatherPages(ctx context.Context, first []byte, length int) (raw
 		case len(r.page) < size+n:
 			return nil, 0, r.chunk.stop
 		case !inPlace:
-			r.spare = append(r.spare, r.page[size:size+n]...)
+			copied.add(r.page[size : size+n])
 		}
 		remaining, end = remaining-n, r.at+LSN(walfmt.Align(size+n))
 	}
-	if inPlace {
+	switch {
+	case inPlace:
 		raw = closeUp(r.chunk.data[start-r.chunk.start:], len(first), length)
-	} else {
-		raw = r.spare
+	case copied.err != nil:
+		return nil, 0, fmt.Errorf("the record at %s must be held whole, so raise the limit on memory (ulimit -v or -d): %w", start, copied.err)
+	case copied.arena != nil:
+		r.long = append(r.long, longRecord{copied, end})
+		raw, copied.arena = copied.bytes, nil
+	default:
+		raw = copied.bytes
 		r.spare, r.chunk.spill = r.chunk.spill, raw
 	}
 	if len(first) < walfmt.RecordHeaderSize {
@@ -174,9 +182,9 @@ func (r *Reader) accept(raw []byte, start, end, abandoned LSN) error {
 		return invalidf("the record at %s fails its checksum", start)
 	}
 	// When rereads have used up the chunks that may be held, records are
-	// retained as copies instead.
+	// retained as copies instead. A long one is a copy already.
 	retainable := len(r.held) < r.maxHeld
-	if !retainable {
+	if !retainable && len(raw) <= maxHeapRecord {
 		raw = slices.Clone(raw)
 	}
 	rec := &r.record

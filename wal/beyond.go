@@ -36,16 +36,16 @@ func (r *Reader) lookBeyond(ctx context.Context) (*DamageError, error) {
 	// Recycled segments wait under future names, so trim those from both ends.
 	for _, fromFront := range []bool{true, false} {
 		for len(later) > 0 {
-			i := len(later) - 1
+			i, rest := len(later)-1, later[:len(later)-1]
 			if fromFront {
-				i = 0
+				i, rest = 0, later[1:]
 			}
 			if valid, err := r.opensValidly(ctx, later[i]); err != nil {
 				return nil, err
 			} else if valid {
 				break
 			}
-			later = slices.Delete(later, i, i+1)
+			later = rest
 		}
 	}
 	for i, start := range later {

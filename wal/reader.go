@@ -34,6 +34,9 @@ type Options struct {
 	// the next call of Next: until Next is called again after it has returned a
 	// record that ends more than Retain bytes later.
 	Retain int
+	// RetainOnlyBlocks limits Retain to the records that refer to blocks. The
+	// others can be huge, and are then held one at a time.
+	RetainOnlyBlocks bool
 	// CheckAhead lets other goroutines verify checksums ahead of Next, which
 	// is faster if there is a core to spare.
 	CheckAhead bool
@@ -55,6 +58,7 @@ type Reader struct {
 
 	held    []*chunk // left behind, with records that are still valid
 	maxHeld int
+	long    []longRecord
 	spare   []byte
 	magic   uint16
 	touched byte // only keeps the compiler from dropping the loads
@@ -126,7 +130,10 @@ func (r *Reader) Close() error {
 	for _, c := range r.held {
 		r.feed.recycle(c)
 	}
-	r.held = nil
+	for _, l := range r.long {
+		l.discard()
+	}
+	r.held, r.long = nil, nil
 	return r.feed.close()
 }
 
@@ -187,6 +194,8 @@ func (r *Reader) noteTail(failed *invalid) {
 	r.tail = Tail{End: r.next, Resume: r.next, Cause: failed.cause, Reason: failed.reason}
 	if r.broken != 0 && r.at > r.broken {
 		r.tail.Resume, r.tail.Abandoned = r.at, r.broken
+	} else if r.seeking && r.broken == 0 {
+		r.tail.Resume = max(r.next, r.at) // within a record that began before Start
 	}
 	if s := r.chunk.segment; s != nil && failed != errMissing {
 		r.tail.File = s.Path
@@ -221,6 +230,7 @@ func (r *Reader) leaveChunk() {
 		r.feed.recycle(r.held[expired])
 	}
 	r.held = slices.Delete(r.held, 0, expired)
+	r.dropLong()
 }
 
 // loadPage makes the page at lsn the current one, without checking it.

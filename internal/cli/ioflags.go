@@ -20,6 +20,8 @@ type ioFlags struct {
 	config aio.Config
 	memory int64 // bytes
 	jobs   int
+	// cacheOnly says that memory counts the page cache, which no limit on the process bounds.
+	cacheOnly bool
 }
 
 func addIOFlags(cmd *cobra.Command) *ioFlags {
@@ -36,12 +38,22 @@ func addIOFlags(cmd *cobra.Command) *ioFlags {
 		"direct", "`when` to bypass the page cache: on, off, or auto for what is not cached")
 	flags.Var(countValue(&c.MaxIOPS, 0, math.MaxInt), "max-iops", "most I/Os a second (default no limit)")
 	flags.Var(bandwidthValue(&c.MaxBandwidth), "max-bandwidth", "most data a second, such as 125MB (default no limit)")
-	flags.Var(sizeValue(&f.memory, 1<<20), "memory", "most memory to use, taken only as needed (default a quarter of the machine's)")
+	flags.Var(f.memoryValue(), "memory", "most memory to use, taken only as needed (default a quarter of the machine's)")
 	flags.Var(countValue(&f.jobs, 1, 1024), "jobs", "CPUs to use (default all)")
 	flags.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{ioAnnotation: nil} })
 	cmd.Flags().SortFlags = false
 	cmd.Flags().AddFlagSet(flags)
 	return f
+}
+
+// memoryValue takes a size that the process can have.
+func (f *ioFlags) memoryValue() *value {
+	return &value{kind: "size", parse: func(text string) error {
+		if err := sizeValue(&f.memory, 1<<20).parse(text); err != nil || f.cacheOnly {
+			return err
+		}
+		return machine.CheckMemory(f.memory)
+	}}
 }
 
 // engine starts the I/O engine, which the caller closes, and says why if auto

@@ -35,6 +35,7 @@ recovery_prefetch to off.`,
 	cmd.Flags().StringVar(&opt.DSN, "dsn", "", "ask the server for its exact position through this connection `DSN`")
 	cmd.Flags().StringVar(&opt.Archive, "archive", "", "also read WAL from this `DIR`, before the server restores it")
 	listen, flags := addMetricsFlag(cmd), addIOFlags(cmd)
+	flags.cacheOnly = true
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if flags.config.Direct == aio.DirectOn {
 			return refused(errors.New("prefetch fills the page cache, so it cannot work with --direct on"))

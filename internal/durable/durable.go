@@ -120,7 +120,7 @@ func (d *FS) WriteFile(ctx context.Context, path string, data []byte) error {
 }
 
 // Stage writes a new file that nothing reads until it has been renamed.
-func (d *FS) Stage(ctx context.Context, path string, data []byte) error {
+func (d *FS) Stage(ctx context.Context, path string, parts ...[]byte) error {
 	if err := d.Remove(path); err != nil {
 		return err
 	}
@@ -128,8 +128,12 @@ func (d *FS) Stage(ctx context.Context, path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if len(data) > 0 {
-		_, err = f.WriteAt(ctx, data, 0)
+	var offset int64
+	for _, data := range parts {
+		if len(data) > 0 && err == nil {
+			_, err = f.WriteAt(ctx, data, offset)
+		}
+		offset += int64(len(data))
 	}
 	return errors.Join(err, f.Close())
 }

@@ -104,19 +104,20 @@ func (s *preparedSet) add(ctx context.Context, decoded xact.Prepared, rec *wal.R
 		return nil // its file outlived a checkpoint that did not finish
 	}
 	p := prepared{newest: decoded.Newest, end: rec.End}
+	if s.held+len(rec.Data) > maxHeldBytes {
+		s.open[decoded.XID] = p
+		if err := s.beforeWrite(ctx); err != nil {
+			return err
+		}
+		return s.stage(ctx, decoded.XID, rec.Data)
+	}
 	if n := len(s.spare); n > 0 {
 		p.state, s.spare = s.spare[n-1], s.spare[:n-1]
 	}
 	p.state = append(p.state[:0], rec.Data...)
 	s.held += cap(p.state)
 	s.open[decoded.XID] = p
-	if s.held <= maxHeldBytes {
-		return nil
-	}
-	if err := s.beforeWrite(ctx); err != nil {
-		return err
-	}
-	return s.stage(ctx, decoded.XID)
+	return nil
 }
 
 func (s *preparedSet) finish(xid wal.XID) {
@@ -139,11 +140,11 @@ func (s *preparedSet) release(state []byte) {
 const stagedMark = ".pgahead"
 
 // stage moves a transaction's state from memory to a file.
-func (s *preparedSet) stage(ctx context.Context, xid wal.XID) error {
+func (s *preparedSet) stage(ctx context.Context, xid wal.XID, state []byte) error {
 	p := s.open[xid]
 	p.file = filepath.Join(s.directory(), fmt.Sprintf("%08X%s%s", uint32(xid), stagedMark, durable.TempSuffix))
 	s.obsolete = slices.DeleteFunc(s.obsolete, func(path string) bool { return path == p.file })
-	if err := s.fs.Stage(ctx, p.file, checksum.Seal(p.state)); err != nil {
+	if err := s.fs.Stage(ctx, p.file, state, checksum.SealOf(state)); err != nil {
 		return err
 	}
 	s.release(p.state)
@@ -173,7 +174,7 @@ func (s *preparedSet) flush(ctx context.Context, redo wal.LSN) error {
 	s.obsolete = nil
 	for _, xid := range due {
 		if s.open[xid].file == "" {
-			if err := s.stage(ctx, xid); err != nil {
+			if err := s.stage(ctx, xid, s.open[xid].state); err != nil {
 				return err
 			}
 		}

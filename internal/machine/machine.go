@@ -13,8 +13,12 @@ import (
 // cgroup if that is lower.
 func Memory() int64 { return cgroupLimit(os.DirFS("/"), physicalMemory()) }
 
-// DefaultMemory is what a job may use unless told otherwise: a quarter of Memory.
-func DefaultMemory() int64 { return Memory() / 4 }
+// DefaultMemory is what a job may use unless told otherwise: a quarter of Memory,
+// or of what the process can still reserve if that is less.
+func DefaultMemory() int64 { return max(min(Memory(), findRoom(os.DirFS("/")).bytes)/4, leastMemory) }
+
+// leastMemory is what every job can work in.
+const leastMemory = 1 << 20
 
 // assumedMemory stands in where the system does not answer.
 const assumedMemory = 1 << 30

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"math"
 	"testing"
 	"testing/fstest"
 )
@@ -27,6 +28,29 @@ func TestCgroupLimit(t *testing.T) {
 		}
 		if got := cgroupLimit(root, physical); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestRoom(t *testing.T) {
+	for _, c := range []struct {
+		space, data, overcommit string
+		want                    int64
+	}{
+		{"unlimited", "unlimited", "0", math.MaxInt64},
+		{"4096000", "unlimited", "0", 3000 << 10},
+		{"4096000", "1024000", "1", 900 << 10},
+		{"4096000", "unlimited", "2", 500 << 10},
+		{"1000", "unlimited", "0", 0},
+	} {
+		root := fstest.MapFS{
+			"proc/self/limits":              {Data: []byte("Max data size  " + c.data + "  unlimited  bytes\nMax address space  " + c.space + "  unlimited  bytes\n")},
+			"proc/self/status":              {Data: []byte("VmSize:\t 1000 kB\nVmData:\t 100 kB\n")},
+			"proc/meminfo":                  {Data: []byte("CommitLimit: 800 kB\nCommitted_AS: 300 kB\n")},
+			"proc/sys/vm/overcommit_memory": {Data: []byte(c.overcommit + "\n")},
+		}
+		if got := findRoom(root); got.bytes != c.want {
+			t.Errorf("%+v: got %+v", c, got)
 		}
 	}
 }

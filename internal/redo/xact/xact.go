@@ -18,6 +18,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/redo"
@@ -124,12 +125,14 @@ func (o *Outcome) decodeParts(f *redo.Fields, version wal.Version) {
 		f.Bytes(8)
 	}
 	if flags&hasSubXIDs != 0 {
-		for b := array(f, 4); len(b) > 0; b = b[4:] {
+		b := array(f, 4)
+		for o.SubXIDs = slices.Grow(o.SubXIDs, len(b)/4); len(b) > 0; b = b[4:] {
 			o.SubXIDs = append(o.SubXIDs, wal.XID(le.Uint32(b)))
 		}
 	}
 	if flags&hasDropped != 0 {
-		for b := array(f, 12); len(b) > 0; b = b[12:] {
+		b := array(f, 12)
+		for o.Dropped = slices.Grow(o.Dropped, len(b)/12); len(b) > 0; b = b[12:] {
 			o.Dropped = append(o.Dropped, wal.Relation{
 				Tablespace: wal.OID(le.Uint32(b)), Database: wal.OID(le.Uint32(b[4:])), File: wal.OID(le.Uint32(b[8:])),
 			})
