@@ -45,14 +45,20 @@ func (l *Log) newCursor(source wal.Source, h wal.History, start wal.LSN) (*curso
 func (c *cursor) seek(start wal.LSN) (err error) {
 	c.close()
 	c.at = start
-	c.reader, err = c.log.newReader(c.source, c.history, start)
+	c.reader, err = c.log.newReader(c.source, c.history, start, nil)
 	return err
 }
 
-func (l *Log) newReader(source wal.Source, h wal.History, start wal.LSN) (*wal.Reader, error) {
+// newReader reads from start, and neither past Options.End nor past reach, if set.
+func (l *Log) newReader(source wal.Source, h wal.History, start wal.LSN, reach func() wal.LSN) (*wal.Reader, error) {
 	opt := wal.Options{Start: start, Seek: true, History: h, SegmentSize: l.size, SystemID: l.systemID, Follow: l.opt.Follow}
-	if l.opt.End != 0 {
-		opt.Flushed = func() wal.LSN { return l.opt.End }
+	if opt.Flushed = reach; l.opt.End != 0 {
+		opt.Flushed = func() wal.LSN {
+			if reach == nil {
+				return l.opt.End
+			}
+			return min(l.opt.End, reach())
+		}
 	}
 	return wal.NewReader(l.opt.Engine, source, opt)
 }

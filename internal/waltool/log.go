@@ -76,6 +76,9 @@ func Open(ctx context.Context, path string, opt Options) (*Log, error) {
 	}
 	for waited := false; ; waited = true {
 		l, err := open(ctx, path, opt)
+		if err == nil {
+			l.dropLeftovers(ctx)
+		}
 		if !opt.Follow || !errors.Is(err, errNoWAL) {
 			return l, err
 		}
@@ -239,22 +242,6 @@ func (l *Log) history(ctx context.Context, tli wal.Timeline) (h wal.History, kno
 	known = err == nil || tli == 1
 	h, err = timeline.Parse(tli, data)
 	return h, known, err
-}
-
-// span returns the start of the first segment that the directory has of a
-// history from a position on, and the end of the last; or zeros.
-func (l *Log) span(h wal.History, from wal.LSN) (first, end wal.LSN) {
-	for _, f := range l.files {
-		i := slices.IndexFunc(h, func(b wal.Branch) bool { return b.Timeline == f.timeline })
-		if i < 0 || f.start < l.size.Start(max(from, h[i].Start)) || i+1 < len(h) && f.start >= h[i+1].Start {
-			continue
-		}
-		if end == 0 || f.start < first {
-			first = f.start
-		}
-		end = max(end, f.start+wal.LSN(l.size))
-	}
-	return first, end
 }
 
 // ErrRange means that the directory does not hold the part of the WAL asked for.

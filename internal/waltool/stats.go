@@ -56,23 +56,36 @@ func (l *Log) Stats(ctx context.Context, filter Filter) (Stats, error) {
 		return Stats{}, err
 	}
 	sum := &totals{relations: map[wal.Relation]*relationTotals{}, budget: cmp.Or(l.opt.Memory, 1<<30) / 2}
-	start, err = l.countInParallel(ctx, h, start, &filter, sum)
-	if err == nil {
-		b := newBatch(&filter)
-		err = l.each(ctx, h, start, nil, func(rec *wal.Record) error {
-			if b.add(rec); len(b.references) >= batchReferences {
-				sum.merge(b)
-			}
-			return nil
-		})
-		sum.merge(b)
+	for at := start; at != 0 && err == nil; {
+		if at, err = l.countInParallel(ctx, h, start, at, &filter, sum); err == nil {
+			at, err = l.countAlone(ctx, h, at, &filter, sum)
+		}
 	}
 	return sum.result(), err
+}
+
+// countAlone counts what a piece could not, and returns where pieces can take
+// over again, or 0 at the end.
+func (l *Log) countAlone(ctx context.Context, h wal.History, start wal.LSN, filter *Filter, sum *totals) (next wal.LSN, err error) {
+	b, parallel := newBatch(filter), l.parallelJobs() > 0
+	err = l.each(ctx, h, start, nil, func(rec *wal.Record) error {
+		if parallel && rec.LSN >= start+2*pieceSize {
+			next = rec.LSN
+			return errEnough
+		}
+		if b.add(rec); len(b.references) >= batchReferences {
+			sum.merge(b)
+		}
+		return nil
+	})
+	sum.merge(b)
+	return next, err
 }
 
 const (
 	batchReferences = 1 << 16
 	pieceSize       = 32 << 20 // of the WAL that one CPU takes at a time
+	pieceReach      = 20 << 20 // past its last record; a longer one is left to countAlone, so that only one is held
 	maxPieces       = 16       // being counted at once; merging is serial, so more would wait
 )
 
@@ -83,12 +96,22 @@ type piece struct {
 	done        chan struct{}
 }
 
-// countInParallel counts as many pieces as it can join up, and returns where
-// counting goes on. The end of the WAL and all errors are left to that.
-func (l *Log) countInParallel(ctx context.Context, h wal.History, start wal.LSN, filter *Filter, sum *totals) (wal.LSN, error) {
+// parallelJobs is how many pieces are counted at once, or 0.
+func (l *Log) parallelJobs() int {
 	jobs := int(min(int64(l.opt.Jobs), l.opt.Memory/(2*pieceSize), maxPieces))
 	if jobs < 2 || l.opt.Follow || l.single || l.compressed {
-		return start, nil // decompressing takes the other CPUs
+		return 0 // decompressing takes the other CPUs
+	}
+	return jobs
+}
+
+// countInParallel counts as many pieces from start as it can join up, and returns
+// where counting goes on. The end of the WAL and all errors are left to that.
+// Progress counts from origin.
+func (l *Log) countInParallel(ctx context.Context, h wal.History, origin, start wal.LSN, filter *Filter, sum *totals) (wal.LSN, error) {
+	jobs := l.parallelJobs()
+	if jobs == 0 {
+		return start, nil
 	}
 	_, end := l.span(h, start)
 	if l.opt.End != 0 {
@@ -125,7 +148,7 @@ func (l *Log) countInParallel(ctx context.Context, h wal.History, start wal.LSN,
 		}
 		sum.merge(p.batch)
 		if at, spare = p.next, p.batch; l.opt.Progress != nil {
-			l.opt.Progress(int64(at-start), int64(end-start))
+			l.opt.Progress(int64(at-origin), int64(end-origin))
 		}
 	}
 }
@@ -137,7 +160,8 @@ func (l *Log) countPiece(ctx context.Context, h wal.History, from wal.LSN, p *pi
 		return
 	}
 	defer source.Close()
-	r, err := l.newReader(source, h, from)
+	at := from
+	r, err := l.newReader(source, h, from, func() wal.LSN { return at + pieceReach })
 	if err != nil {
 		return
 	}
@@ -147,7 +171,7 @@ func (l *Log) countPiece(ctx context.Context, h wal.History, from wal.LSN, p *pi
 		if err != nil {
 			return
 		}
-		if p.first == 0 {
+		if at = rec.End; p.first == 0 {
 			p.first = rec.LSN
 		}
 		if rec.LSN >= from+pieceSize {

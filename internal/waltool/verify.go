@@ -50,6 +50,7 @@ type Verdict struct {
 type verifier struct {
 	*Log
 	Verdict
+	reported map[Problem]bool
 	unusable map[string]bool          // segments that are reported already, by name
 	checked  map[wal.Timeline]wal.LSN // how far each timeline has been read
 }
@@ -57,7 +58,7 @@ type verifier struct {
 // Verify checks every record of the chosen timeline and its ancestors or, if
 // none was chosen, of every timeline. When following it stops at a problem.
 func (l *Log) Verify(ctx context.Context) (Verdict, error) {
-	v := &verifier{Log: l, unusable: map[string]bool{}, checked: map[wal.Timeline]wal.LSN{}}
+	v := &verifier{Log: l, reported: map[Problem]bool{}, unusable: map[string]bool{}, checked: map[wal.Timeline]wal.LSN{}}
 	v.Verdict = Verdict{Version: l.version, SystemID: l.systemID, Stretches: []Stretch{}, Problems: []Problem{}}
 	timelines := l.timelines()
 	if l.opt.Timeline != 0 || l.opt.Follow {
@@ -82,8 +83,8 @@ func (l *Log) Verify(ctx context.Context) (Verdict, error) {
 }
 
 func (v *verifier) report(kind, path string, lsn wal.LSN, reason string) {
-	if p := (Problem{kind, filepath.Base(path), lsn, reason}); !slices.Contains(v.Problems, p) {
-		v.Problems = append(v.Problems, p)
+	if p := (Problem{kind, filepath.Base(path), lsn, reason}); !v.reported[p] {
+		v.Problems, v.reported[p] = append(v.Problems, p), true
 	}
 }
 
@@ -106,11 +107,7 @@ func (v *verifier) checkTimeline(ctx context.Context, tli wal.Timeline) error {
 	first, _ := v.span(h, 0)
 	start := wal.LSN(math.MaxUint64)
 	for i, b := range h {
-		end := wal.LSN(math.MaxUint64)
-		if i+1 < len(h) {
-			end = h[i+1].Start
-		}
-		if from := max(b.Start, v.checked[b.Timeline]); from < end {
+		if from, end := max(b.Start, v.checked[b.Timeline]), branchEnd(h, i); from < end {
 			start, v.checked[b.Timeline] = min(start, from), end
 		}
 	}
@@ -118,7 +115,7 @@ func (v *verifier) checkTimeline(ctx context.Context, tli wal.Timeline) error {
 	if _, end := v.span(h, start); end == 0 && !v.opt.Follow || v.opt.End != 0 && start >= v.opt.End {
 		return nil
 	}
-	c, err := v.newCursor(screen{v}, h, start)
+	c, err := v.newCursor(screen{v, h, map[wal.Timeline]wal.LSN{}}, h, start)
 	if err != nil {
 		return err
 	}
@@ -167,6 +164,8 @@ func (v *verifier) explain(c *cursor, err error) (resume wal.LSN, _ error) {
 	stopped := v.size.Start(max(tail.Resume, c.at))
 	damage, broken := errors.AsType[*wal.DamageError](err)
 	bad, unreadable := errors.AsType[*archive.FileError](err)
+	from := stopped + wal.LSN(v.size)
+	_, end := v.span(c.history, from)
 	switch {
 	case unreadable: // while it was being streamed
 		v.report("damage", bad.Path, c.at, "it "+bad.Problem)
@@ -177,27 +176,27 @@ func (v *verifier) explain(c *cursor, err error) (resume wal.LSN, _ error) {
 		return 0, err
 	case tail.bounded:
 		return 0, nil
-	case !tail.missing && (broken || !v.live && tail.premature()):
+	case !tail.missing && (broken || !v.live && (tail.premature() || end != 0)):
 		v.report("damage", tail.File, tail.End, tail.Reason)
 	case !broken && !v.live && tail.blank && !tail.partial:
 		v.opt.Note("%s is unfinished: its records end at %s", filepath.Base(tail.File), tail.End)
 	}
 	// A file is reported once. In pg_wal, those that are only recycled are passed over.
-	from := stopped + wal.LSN(v.size)
 	if v.live {
 		if !broken || damage.Last <= from {
 			return 0, nil
 		}
 		from = max(from, damage.Next)
 	}
-	resume, end := v.span(c.history, from)
-	if end == 0 {
+	if resume, end = v.span(c.history, from); end == 0 {
 		return 0, nil
 	}
 	if !tail.missing {
 		stopped += wal.LSN(v.size)
 	}
-	v.reportGap(c.history, stopped, resume)
+	if !v.live || !v.wasRecycled(resume) {
+		v.reportGap(c.history, stopped, resume)
+	}
 	return resume, nil
 }
 
@@ -219,10 +218,52 @@ func (v *verifier) reportGap(h wal.History, from, to wal.LSN) {
 
 // screen reports the files that are not this cluster's segments at all, and
 // hides them from the reader, which would stop at the first.
-type screen struct{ *verifier }
+type screen struct {
+	*verifier
+	history wal.History
+	stale   map[wal.Timeline]wal.LSN // the segments ahead of the reader and before this hold no WAL
+}
 
+// Later gives the reader only what the verifier needs of its search beyond the
+// end, which runs at every problem and so must not visit every file. In pg_wal
+// that is the next segment, and the first that is not waiting to be used. In an
+// archive it is nothing, since each file is read in its turn.
 func (s screen) Later(ctx context.Context, tli wal.Timeline, start wal.LSN) ([]wal.LSN, error) {
-	return s.source.Later(ctx, tli, start)
+	if s.opt.Follow {
+		return s.source.Later(ctx, tli, start)
+	} else if !s.live {
+		return nil, nil
+	}
+	var later []wal.LSN
+	next := start + wal.LSN(s.size)
+	if len(s.between(tli, next, next+1)) > 0 {
+		later = append(later, next)
+	}
+	for _, f := range s.between(tli, max(next, s.stale[tli]), math.MaxUint64) {
+		if used, err := s.isUsed(ctx, f); used || err != nil {
+			return slices.Compact(append(later, f.start)), err
+		}
+		s.stale[tli] = f.start + 1
+	}
+	return later, ctx.Err()
+}
+
+// isUsed reports whether a file's first page was written under its present name.
+func (s screen) isUsed(ctx context.Context, f file) (bool, error) {
+	segment, err := s.Open(ctx, f.timeline, f.start)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	h := archive.PeekHeader(&segment)
+	if segment.Content != nil {
+		segment.Content.Close()
+	}
+	if h == nil {
+		return !segment.Partial, nil // the reader will say why it cannot be read
+	}
+	return h.Address() == f.start && walfmt.VersionOf(h.Magic()) != 0 && wal.Timeline(h.Timeline()) == s.history.At(f.start), nil
 }
 
 func (s screen) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
