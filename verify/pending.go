@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"sort"
 
@@ -25,8 +26,7 @@ func (c *checker) findPending(ctx context.Context, suspects []suspect) error {
 		if s := &suspects[i]; s.file.Unlogged && s.file.Fork != wal.InitFork {
 			s.excuse = "the server will empty this unlogged relation"
 		} else {
-			r.open[forkOf(s.file)] = append(r.open[forkOf(s.file)], &tracked{suspect: s})
-			r.undecided++
+			r.track(s)
 		}
 	}
 	if r.undecided == 0 {
@@ -35,8 +35,7 @@ func (c *checker) findPending(ctx context.Context, suspects []suspect) error {
 	if err := c.readWAL(ctx, &r); ctx.Err() != nil {
 		return ctx.Err()
 	} else if err != nil {
-		c.result.Warnings = append(c.result.Warnings,
-			fmt.Sprintf("some problems may be only torn pages, since the WAL that would show it cannot be read: %v", err))
+		c.warnf("some problems may be only torn pages, since the WAL that would show it cannot be read: %v", err)
 	}
 	return nil
 }
@@ -68,6 +67,7 @@ type replay struct {
 	open      map[forkID][]*tracked // each list in order of block
 	undecided int
 	outcome   xact.Outcome
+	end       wal.LSN // of the last record
 }
 
 // tracked is a suspect whose fate the replay has yet to show, until decided.
@@ -77,7 +77,15 @@ type tracked struct {
 	rebuilt map[page.Number]bool // of a suspect with several blocks
 }
 
+func (r *replay) track(s *suspect) *tracked {
+	t := &tracked{suspect: s}
+	r.open[forkOf(s.file)] = append(r.open[forkOf(s.file)], t)
+	r.undecided++
+	return t
+}
+
 func (r *replay) record(rec *wal.Record) error {
+	r.end = rec.End
 	for i := range rec.Blocks {
 		r.reference(rec, &rec.Blocks[i])
 	}
@@ -141,7 +149,9 @@ func (r *replay) change(rec *wal.Record, change storage.Change) {
 		// The copy takes its source as it is then, bad pages included.
 		for _, list := range r.inDatabase(c.FromDatabase, c.FromTablespace) {
 			for _, s := range list {
-				r.decide(s, "")
+				if s.kind != zeroed {
+					r.decide(s, "")
+				}
 			}
 		}
 		for id := range r.inDatabase(c.Database, c.Tablespace) {
@@ -169,6 +179,9 @@ func (r *replay) remove(rec *wal.Record, id forkID, from page.Number) {
 	for _, s := range r.open[id] {
 		if s.first >= from {
 			r.decide(s, fmt.Sprintf("the WAL record at %v will remove it", rec.LSN))
+		} else if s.kind == zeroed && from < s.end() {
+			s.blocks = uint32(from - s.first)
+			maps.DeleteFunc(s.rebuilt, func(n page.Number, _ bool) bool { return n >= from })
 		}
 	}
 }

@@ -22,7 +22,7 @@ func TestPendingAfterACrash(t *testing.T) {
 		unlogged, gone := c.FileOf("u"), "base/"+c.Value("select oid from pg_database where datname = 'gone'")+"/1255"
 		c.Exec("delete from kept where ctid in ('(3,1)', '(88,1)')", "vacuum cut", "drop table dropped", "create table flush ()")
 		c.Crash()
-		c.WriteFile(cut, string(make([]byte, 50*page.Size))) // the crash undid the truncation and the unlinking
+		c.Resize(cut, 50*page.Size) // the crash undid the truncation and the unlinking
 		c.WriteFile(dropped, string(make([]byte, page.Size)))
 		c.Resize(kept, 88*page.Size+4096)
 

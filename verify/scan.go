@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
 )
 
 // spanSize is how much of a file a worker takes at a time: little enough that
@@ -63,9 +65,12 @@ func (c *checker) scan(ctx context.Context) (suspects []suspect, err error) {
 	err = group.Wait()
 	for i := range workers {
 		suspects = append(suspects, workers[i].suspects...)
+		c.zeros = append(c.zeros, workers[i].zeros...)
+		maps.Copy(c.roots, workers[i].roots)
 		c.result.Pages += workers[i].pages
 		c.result.EmptyPages += workers[i].empty
 	}
+	c.zeros = joinZeros(c.zeros)
 	return suspects, err
 }
 
@@ -112,10 +117,13 @@ type worker struct {
 
 	pages, empty int64
 	suspects     []suspect
+	zeros        []suspect
+	roots        map[forkID]wal.LSN
 }
 
 func (w *worker) init(s *scanner, memory []byte, size int) {
 	w.scanner, w.flying, w.users = s, make(chan *read, len(memory)/size), map[*aio.File]int{}
+	w.roots = map[forkID]wal.LSN{}
 	for ; len(memory) > 0; memory = memory[size:] {
 		w.free = append(w.free, &read{Op: aio.Op{Kind: aio.Read, Buffers: make([][]byte, 1)}, memory: memory[:size]})
 	}
@@ -212,6 +220,9 @@ func (w *worker) check(f *datadir.File, p *page.Page, n page.Number) {
 		w.suspects = append(w.suspects, suspect{file: f, first: n, blocks: 1, reason: err.Error()})
 	} else if p.IsNew() {
 		w.empty++
+		w.zeros = addZeros(w.zeros, f, n, 1)
+	} else if isBtreeRoot(p) {
+		w.roots[forkOf(f)] = p.LSN()
 	}
 }
 

@@ -17,6 +17,7 @@ const (
 	unopenable                    // the file could not be opened
 	missing                       // blocks are cut off or absent
 	excess                        // the file is longer than a segment
+	zeroed                        // a run of pages that are all zeros
 )
 
 // A suspect is a stretch of a fork that failed a check and has yet to be judged.
@@ -27,7 +28,11 @@ type suspect struct {
 	blocks uint32 // that WAL would have to overwrite; 0 if that would not help
 	reason string
 	excuse string // why it is pending, if it is
+
+	witnesses []witness // of a run of zeros
 }
+
+func (s *suspect) end() page.Number { return s.first + page.Number(s.blocks) }
 
 type forkID struct {
 	relation wal.Relation

@@ -10,8 +10,11 @@
 //	suspect --read again, and it is--+-- WAL or a reset will --+--> Problems
 //	          good or gone: forgotten    replace it: Pending
 //
+// A page of zeros is valid in itself. Runs of them are listed, and are damage only
+// where something else shows that they held data.
+//
 // Memory does not grow with the size of the relations, only with the number of
-// files and of suspects.
+// files, of suspects and of such runs.
 package verify
 
 import (
@@ -29,6 +32,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/scan"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -67,7 +71,7 @@ const (
 	Backup  State = "backup" // it has a backup_label
 )
 
-// Problem is one bad page, or one file of the wrong length.
+// Problem is one bad page, one run of zero pages, or one file of the wrong length.
 type Problem struct {
 	// File is relative to the data directory.
 	File string `json:"file"`
@@ -77,14 +81,29 @@ type Problem struct {
 	// ForkBlock counts across the fork's files, as the server and a ctid do.
 	ForkBlock page.Number `json:"fork_block"`
 	Reason    string      `json:"reason"`
+	// Blocks is the length of a run of zero pages, and otherwise 0.
+	Blocks uint32 `json:"blocks,omitempty"`
+	// Database and Relation are set for damage, where the catalogs can be read.
+	Database string `json:"database,omitempty"`
+	Relation string `json:"relation,omitempty"`
 }
 
 // String spells p on one line.
 func (p Problem) String() string {
-	if uint32(p.ForkBlock) != p.Block {
-		return fmt.Sprintf("%s, block %d (%d of the fork): %s", p.File, p.Block, p.ForkBlock, p.Reason)
+	place := fmt.Sprintf("%s, block %d", p.File, p.Block)
+	if p.Blocks > 1 {
+		place = fmt.Sprintf("%s, blocks %d to %d", p.File, p.Block, p.Block+p.Blocks-1)
 	}
-	return fmt.Sprintf("%s, block %d: %s", p.File, p.Block, p.Reason)
+	if uint32(p.ForkBlock) != p.Block {
+		place += fmt.Sprintf(" (%d of the fork)", p.ForkBlock)
+	}
+	switch {
+	case p.Relation == "":
+		return place + ": " + p.Reason
+	case p.Database == "":
+		return fmt.Sprintf("%s: %s (%s)", place, p.Reason, p.Relation)
+	}
+	return fmt.Sprintf("%s: %s (%s in database %q)", place, p.Reason, p.Relation, p.Database)
 }
 
 // Result is what a run found. Its lists are in order of file and block.
@@ -98,9 +117,13 @@ type Result struct {
 	Problems []Problem `json:"problems"`
 	// Pending are bad now, but recovery will overwrite or remove them unread.
 	Pending []Problem `json:"pending"`
+	// ZeroRuns are the runs of zero pages that may never have held data, apart
+	// from those of free space and visibility maps.
+	ZeroRuns []Problem `json:"zero_runs"`
 	// Skipped names the stray and temporary files among the relations.
 	Skipped []string `json:"skipped"`
-	// Warnings say why some problems could not be told from torn pages.
+	// Warnings say why some problems could not be told from torn pages, or
+	// zero pages from damage.
 	Warnings []string `json:"warnings"`
 }
 
@@ -117,6 +140,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		}
 		defer c.Engine.Close()
 	}
+	c.names = names{dir: c.dir, options: scan.Options{Engine: c.Engine, Memory: c.Memory, Jobs: c.Jobs}}
+	defer c.names.close()
 	suspects, err := c.scan(ctx)
 	if err != nil {
 		return Result{}, err
@@ -127,16 +152,26 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	if suspects, err = c.judge(ctx, suspects); err != nil {
 		return Result{}, err
 	}
-	c.report(suspects)
+	lost, unused, err := c.judgeZeros(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	suspects = append(suspects, lost...)
+	slices.SortFunc(suspects, compareSuspects)
+	c.report(ctx, suspects, unused)
 	return c.result, nil
 }
 
 // checker is one run.
 type checker struct {
 	Options
-	dir    *datadir.Dir
-	files  []datadir.File
-	result Result
+	dir       *datadir.Dir
+	files     []datadir.File
+	databases []datadir.Database
+	names     names
+	zeros     []suspect          // the runs of zero pages, in order
+	roots     map[forkID]wal.LSN // of the B-trees that have one
+	result    Result
 }
 
 func open(o Options) (*checker, error) {
@@ -162,9 +197,10 @@ func open(o Options) (*checker, error) {
 			return nil, err
 		}
 	}
-	return &checker{o, dir, listing.Files, Result{
+	return &checker{Options: o, dir: dir, files: listing.Files, databases: listing.Databases, roots: map[forkID]wal.LSN{}, result: Result{
 		State: state, Checksums: dir.Control.Checksums, Files: len(listing.Files),
-		Problems: []Problem{}, Pending: []Problem{}, Skipped: append([]string{}, listing.Skipped...), Warnings: []string{},
+		Problems: []Problem{}, Pending: []Problem{}, ZeroRuns: []Problem{},
+		Skipped: append([]string{}, listing.Skipped...), Warnings: []string{},
 	}}, nil
 }
 
@@ -213,9 +249,7 @@ func (c *checker) judge(ctx context.Context, suspects []suspect) (_ []suspect, e
 	if len(suspects) == 0 {
 		return nil, nil
 	}
-	if errors.Is(c.dir.CheckStopped(), datadir.ErrRunning) { // it may have started meanwhile
-		c.result.State = Running
-	}
+	c.noticeStart()
 	slices.SortFunc(suspects, compareSuspects)
 	switch file := c.dir.Control; c.result.State {
 	case Stopped:
@@ -231,23 +265,47 @@ func (c *checker) judge(ctx context.Context, suspects []suspect) (_ []suspect, e
 	return suspects, c.findPending(ctx, suspects)
 }
 
-func (c *checker) report(suspects []suspect) {
+// noticeStart allows for a server that has started since the run began.
+func (c *checker) noticeStart() {
+	if errors.Is(c.dir.CheckStopped(), datadir.ErrRunning) {
+		c.result.State = Running
+	}
+}
+
+func (c *checker) warnf(format string, args ...any) {
+	c.result.Warnings = append(c.result.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (c *checker) report(ctx context.Context, suspects, unused []suspect) {
 	for _, s := range suspects {
-		segment := uint32(s.first) / c.dir.Control.SegmentBlocks
-		p := Problem{
-			File:      c.dir.ForkPath(s.file.Relation, s.file.Fork, segment),
-			Block:     uint32(s.first) % c.dir.Control.SegmentBlocks,
-			ForkBlock: s.first,
-			Reason:    s.reason,
-		}
-		if s.kind == excess {
-			p.File, p.Block = s.file.Path, c.dir.Control.SegmentBlocks
-		}
-		if s.excuse == "" {
+		if p := c.describe(s); s.excuse == "" {
+			c.names.label(ctx, &p, s.file.Relation)
 			c.result.Problems = append(c.result.Problems, p)
 		} else {
 			p.Reason += "; " + s.excuse
 			c.result.Pending = append(c.result.Pending, p)
 		}
 	}
+	for _, s := range unused {
+		if s.file.Fork == wal.MainFork || s.file.Fork == wal.InitFork {
+			c.result.ZeroRuns = append(c.result.ZeroRuns, c.describe(s))
+		}
+	}
+}
+
+func (c *checker) describe(s suspect) Problem {
+	segment := uint32(s.first) / c.dir.Control.SegmentBlocks
+	p := Problem{
+		File:      c.dir.ForkPath(s.file.Relation, s.file.Fork, segment),
+		Block:     uint32(s.first) % c.dir.Control.SegmentBlocks,
+		ForkBlock: s.first,
+		Reason:    s.reason,
+	}
+	switch s.kind {
+	case excess:
+		p.File, p.Block = s.file.Path, c.dir.Control.SegmentBlocks
+	case zeroed:
+		p.Blocks = s.blocks
+	}
+	return p
 }

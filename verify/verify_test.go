@@ -121,7 +121,7 @@ func TestHeadersWithoutChecksums(t *testing.T) {
 	c.Patch(file, 5*page.Size, make([]byte, 512))
 	c.Patch(file, 6*page.Size, make([]byte, page.Size))
 	r := run(t, c, aio.Config{})
-	expect(t, "problems", r.Problems, place{file, 0}, place{file, 1}, place{file, 2}, place{file, 3}, place{file, 4}, place{file, 5})
+	expect(t, "problems", r.Problems, place{file, 0}, place{file, 1}, place{file, 2}, place{file, 3}, place{file, 4}, place{file, 5}, place{file, 6})
 	if r.Checksums {
 		t.Error("the cluster has no checksums")
 	}

@@ -25,7 +25,8 @@ lengths of the files, in a stopped, crashed or running cluster or a plain base
 backup. Nothing is written.
 
 A torn page that recovery will overwrite is listed as pending and is not damage.
-Under a running server, only a page that stays bad is reported.
+Under a running server, only a page that stays bad is reported. Runs of zero pages
+are listed, and are damage where a map, an index or backup_manifest shows data.
 
 The exit status is 0 if there is no damage and 1 if there is.`,
 		Example: "  pgahead verify -D /var/lib/postgresql/18/main --max-bandwidth 100MB",
@@ -79,6 +80,9 @@ type verifyOutput struct {
 
 func (o verifyOutput) print(w io.Writer) {
 	printSkipped(w, o.Skipped)
+	for _, p := range o.ZeroRuns {
+		fmt.Fprintln(w, "empty", p)
+	}
 	for _, p := range o.Pending {
 		fmt.Fprintln(w, "pending", p)
 	}
@@ -93,6 +97,9 @@ func (o verifyOutput) print(w io.Writer) {
 		units.Size(o.Pages*page.Size), units.Number(o.EmptyPages), units.Count(o.Files, "file"), subject, o.Seconds)
 	if !o.Checksums {
 		fmt.Fprintln(w, "The cluster has no checksums, so only page headers and file lengths were checked.")
+	}
+	if n := len(o.ZeroRuns); n > 0 {
+		fmt.Fprintf(w, "%s of zero pages. Extending a file leaves such pages, and nothing shows that these held data.\n", units.Count(n, "run"))
 	}
 	if n := len(o.Pending); n > 0 {
 		fmt.Fprintf(w, "%s pending, which recovery will replace unread.\n", units.Count(n, "bad page"))
