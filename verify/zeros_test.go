@@ -103,16 +103,16 @@ func TestZerosInABackup(t *testing.T) {
 	c := pgtest.Start(t, pgtest.Newest(t))
 	file := table(c, "t", "")
 	c.Exec("create index hash on t using hash (n)", "checkpoint")
-	c.Patch(file, int64(pagesOf(c, file))*page.Size, make([]byte, 2*page.Size))
+	tail := zero(c, file, 89, 11) // past the last row
 	for _, algorithm := range []string{"CRC32C", "SHA256"} {
 		dir := filepath.Join(pgtest.Dir(t), "data")
 		c.Run("pg_basebackup", "-D", dir, "--checkpoint=fast", "--no-sync", "--manifest-checksums="+algorithm)
 		b := pgtest.At(t, pgtest.Newest(t), dir)
-		if r := run(t, b, aio.Config{}); len(r.Problems)+len(r.Warnings) > 0 || !slices.Contains(spell(r.ZeroRuns), file+" 89+2") {
+		if r := run(t, b, aio.Config{}); len(r.Problems)+len(r.Warnings) > 0 || !slices.Contains(spell(r.ZeroRuns), tail) {
 			t.Errorf("%s: a sound backup gives %+v", algorithm, r)
 		}
 		lost := zero(b, file, 30, 20)
-		expectRuns(t, algorithm, run(t, b, aio.Config{}).Problems, lost, file+" 89+2")
+		expectRuns(t, algorithm, run(t, b, aio.Config{}).Problems, lost, tail)
 		b.WriteFile("backup_manifest", "{")
 		if r := run(t, b, aio.Config{}); len(r.Problems) > 0 || len(r.Warnings) != 1 {
 			t.Errorf("%s: a broken manifest gives %+v", algorithm, r)
