@@ -58,8 +58,14 @@ func TestEndOfPgBackRestsWAL(t *testing.T) {
 		serves(t, ours, upTo("f"))
 	})
 	parallel(t, "archive-async", func(t *testing.T) {
-		ours := restore(t, repo, "archive-async=y")
-		says(t, pgahead(t, ours, 0, promote), "one at a time")
+		// Fetches that run at once starve each other until one times out.
+		dir := pgtest.Dir(t)
+		script := fmt.Sprintf("#!/bin/sh\n%s \"$@\"; r=$?; [ $r -le 1 ] || echo $r >>%s/failed; exit $r\n", program, dir)
+		must(t, os.WriteFile(dir+"/pgbackrest", []byte(script), 0o755))
+		ours := restore(t, repo, "archive-async=y", "cmd="+dir+"/pgbackrest")
+		if says(t, pgahead(t, ours, 0, promote), "one at a time"); exists(dir + "/failed") {
+			t.Errorf("fetches failed with the statuses %q", readFile(t, dir+"/failed"))
+		}
 		serves(t, ours, upTo("f"))
 	})
 	parallel(t, "its folder", func(t *testing.T) {
@@ -85,7 +91,7 @@ func TestEndOfBarmansWAL(t *testing.T) {
 	program := backupTool(t, "barman")
 	s, home := storyOn(t, oldest(t, 15)), pgtest.Dir(t)
 	shell(t, home, `mkdir -p main/incoming; printf '%s\n' '[barman]' "barman_user=$(id -un)" "barman_home=$PWD" "log_file=$PWD/log" compression=gzip \
-		'[main]' "conninfo=host=$PWD" archiver=on backup_options=concurrent_backup >conf`)
+		'[main]' "conninfo=host=$PWD" archiver=on backup_method=postgres >conf`)
 	barman := program + " -c " + home + "/conf"
 	s.fill(t, home+"/main/incoming", "b")
 	shell(t, home, barman+" archive-wal main")
