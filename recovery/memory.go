@@ -8,9 +8,9 @@ const overhead = 64 << 20
 
 // shareMemory divides Options.Memory between the window and the decompression of
 // an archive. They get at least half, so a small limit is exceeded by some of the overhead.
-func (opt *Options) shareMemory() (forWindow, forSource int64) {
+func (opt *Options) shareMemory(readsFolder bool) (forWindow, forSource int64) {
 	usable := max(opt.Memory-overhead, opt.Memory/2)
-	if opt.Archive != "" {
+	if readsFolder {
 		forSource = min(usable/4, 256<<20)
 	}
 	return max(usable-forSource, window.MinMemory), forSource

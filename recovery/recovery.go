@@ -14,7 +14,6 @@
 package recovery
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -28,8 +27,8 @@ var ErrRefused = errors.New("refused")
 
 // Options describe a run. Only DataDir is needed. The fields from Archive to
 // Timeline override the directory's configuration and need a signal file. They
-// are written to postgresql.auto.conf, so that they hold for the server too; a
-// promotion takes the target and the timeline out again.
+// are written to postgresql.auto.conf, so that they hold for the server too, and
+// are taken out again once they have served.
 type Options struct {
 	// DataDir is the data directory. The process should run as its owner. As
 	// root, Run refuses a directory whose configuration has commands to run.
@@ -59,8 +58,16 @@ type Options struct {
 	// TablespaceMapping leads from tablespaces' old paths to their new ones.
 	// Mapping a path to itself vouches that its files are this cluster's.
 	TablespaceMapping map[string]string
-	// AcceptEnd takes the break in the WAL at this position for its end.
+	// AcceptEnd takes this position for the end of the WAL, though the WAL
+	// breaks off there or its end cannot be shown.
 	AcceptEnd wal.LSN
+	// ArchiveOff sets archive_mode to off for good, as a scratch copy needs.
+	ArchiveOff bool
+	// StayPrimary lets the run append WAL in a directory that a failover manager owns.
+	StayPrimary bool
+	// Unattended turns every failure after which the server may be started
+	// without losing data into the ending SteppedAside, and a warning.
+	Unattended bool
 	// RestartInterval is the time after which the next checkpoint in the WAL
 	// becomes a restartpoint, so that a new run goes on from there. Zero means
 	// five minutes.
@@ -75,9 +82,11 @@ type Options struct {
 	// Jobs is the number of CPUs to use. Zero means all.
 	Jobs int
 
-	// Progress and Warn, if set, are called from the goroutine that runs Run.
-	Progress func(Progress)
-	Warn     func(message string)
+	// These, if set, are called from the goroutine that runs Run. Reconfigured
+	// is told of each change to postgresql.auto.conf.
+	Progress     func(Progress)
+	Warn         func(message string)
+	Reconfigured func(change string)
 }
 
 // TargetKind says how a Target's value is read.
@@ -91,6 +100,7 @@ const (
 	TargetLSN
 	TargetName
 	TargetImmediate
+	NoTarget // the end of the WAL, whatever the configuration says
 )
 
 // Target is a point at which recovery stops.
@@ -130,6 +140,8 @@ const (
 	// NoCheckpoint: the WAL holds no later checkpoint for the server to go
 	// on from, so it starts where it would have.
 	NoCheckpoint Ending = "no_checkpoint"
+	// SteppedAside: an Unattended run has left the rest to the server.
+	SteppedAside Ending = "stepped_aside"
 )
 
 // Result is what a run did, or with DryRun would do. Run fills it in as far as
@@ -147,6 +159,13 @@ type Result struct {
 	TargetReached bool
 	// ServerBytes is how much of the WAL that was read the server replays again.
 	ServerBytes int64
+	// LastFetch describes the fetch from the archive that ended replay, if one did.
+	LastFetch string
+	// Rescued counts the fetched files that were put in pg_wal because they may be
+	// the only copy. That happens in a dry or refused run too.
+	Rescued int
+	// BeforeStart lists what has to be done before the server will start.
+	BeforeStart []string
 
 	Method aio.Method
 	IO     aio.Stats
@@ -165,37 +184,3 @@ type Plan struct {
 	// the WAL or a target that cannot be reached.
 	Obstacles []error
 }
-
-// Run recovers a data directory. If the context ends it stops with that error,
-// except under Follow, where that is the normal way to finish.
-//
-// While it runs it keeps servers and other runs out of the directory, and it
-// refuses one that is in use. An error can match [ErrRefused] or wal.ErrForeign,
-// and wrap a *wal.DamageError. After an error or a kill, Run can be called again.
-func Run(ctx context.Context, opt Options) (Result, error) {
-	j := &job{opt: opt}
-	err := j.open(ctx)
-	if err == nil {
-		err = j.run(ctx)
-	}
-	if opt.Follow && ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
-		j.result.Ending, err = NoCheckpoint, nil // it ended before the replay began
-	}
-	if j.engine != nil {
-		j.result.Method, j.result.IO = j.engine.Method(), j.engine.Stats()
-	}
-	if _, stopped := errors.AsType[stop](err); err != nil && !j.changed && !stopped && ctx.Err() == nil {
-		err = refusal{err}
-	}
-	return j.result, errors.Join(err, j.close(errors.Is(err, ErrRefused)))
-}
-
-type refusal struct{ error }
-
-func (r refusal) Unwrap() []error { return []error{r.error, ErrRefused} }
-
-// stop is an error met on the way through the WAL. It is no refusal, even if
-// nothing has been written yet.
-type stop struct{ error }
-
-func (s stop) Unwrap() error { return s.error }

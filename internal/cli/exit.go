@@ -1,10 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 
 	"github.com/spf13/cobra"
+
+	"github.com/pgahead/pgahead/internal/failure"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 )
 
 // The exit statuses, which scripts rely on.
@@ -56,12 +61,32 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 		return statusDone
 	case !ran:
 		a.say(red, "error", "%v\nRun '%s --help' for usage.", err, cmd.CommandPath())
+		a.printError(failure.Usage, err)
 		return statusRefused
 	case exit.err == nil:
+		return exit.status
 	case exit.err == context.Canceled || exit.err == context.Cause(cmd.Context()):
-		a.say(red, "error", "interrupted before the work was done")
-	default:
-		a.say(red, "error", "%v", err)
+		err = failure.Interrupted.Errorf("interrupted before the work was done")
 	}
+	a.say(red, "error", "%v", err)
+	other := failure.Failed
+	if exit.status == statusRefused {
+		other = failure.Refused
+	}
+	a.printError(cmp.Or(failure.KindOf(datadir.Classify(err)), other), err)
 	return exit.status
+}
+
+// printError prints a failure's object under --json, on one line, since it may
+// follow others.
+func (a *app) printError(kind failure.Kind, err error) {
+	type object struct {
+		Kind    failure.Kind `json:"kind"`
+		Message string       `json:"message"`
+	}
+	if a.json {
+		encoder := json.NewEncoder(a.stdout)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(map[string]object{"error": {kind, err.Error()}}) // the status tells of the failure
+	}
 }

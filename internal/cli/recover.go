@@ -9,8 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/metrics"
 	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/quote"
 	"github.com/pgahead/pgahead/recovery"
 )
 
@@ -28,10 +31,11 @@ With backup_label, recovery.signal or standby.signal, WAL is replayed up to the
 target and the server goes on from the last checkpoint before it. With --promote,
 recovery ends here instead. restore_command and the recovery targets come from the
 directory's configuration. Flags override them, and are written to
-postgresql.auto.conf so that they hold for the server too.
+postgresql.auto.conf so that they hold for the server too, until they have served.
 
-Wherever a run stops, PostgreSQL can still recover the directory.`,
-		Example: `  pgahead recover -D /var/lib/postgresql/18/main
+Without a target, recovery ends only where the end of WAL can be shown. Otherwise
+the run stops, says what is in doubt, and offers --accept-end.`,
+		Example: `  pgahead recover -D "$PGDATA"
   touch restored/recovery.signal
   pgahead recover -D restored --archive /backups/wal --target-time '2026-03-01 12:00+00' --dry-run
   pgahead recover -D restored --archive /backups/wal --target-name before_upgrade --promote`,
@@ -43,7 +47,10 @@ Wherever a run stops, PostgreSQL can still recover the directory.`,
 	listen, flags := addMetricsFlag(cmd), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		dir, configFile, err := where.open()
-		if err != nil {
+		if opt.Unattended && leavesToServer(err) {
+			a.warnf("leaving the rest to the server: %v", err)
+			return a.reportRecovery(recoveryReport{Result: recovery.Result{Ending: recovery.SteppedAside}})
+		} else if err != nil {
 			return err
 		}
 		server, err := listen.listen(a)
@@ -53,7 +60,12 @@ Wherever a run stops, PostgreSQL can still recover the directory.`,
 		defer server.Close()
 		opt.DataDir, opt.ConfigFile = dir.Path, configFile
 		opt.IO, opt.Memory, opt.Jobs = flags.config, flags.memory, flags.jobs
+		report := recoveryReport{dir: dir, configFile: configFile}
 		opt.Warn = a.warn
+		opt.Reconfigured = func(change string) {
+			report.changes = append(report.changes, change)
+			a.say(plain, "", "%s", quote.Printable(change))
+		}
 		debug.SetGCPercent(25) // the heap is part of --memory, and holds few pointers
 
 		started, bar := time.Now(), a.progress("replaying", bytesUnit)
@@ -61,22 +73,33 @@ Wherever a run stops, PostgreSQL can still recover the directory.`,
 			bar.set(int64(p.LSN-p.StartLSN), int64(max(p.EndLSN, p.StartLSN)-p.StartLSN))
 			server.Set(metrics.State{Position: p.LSN, Replayed: p.LSN, LastCommit: p.LastCommit, Waiting: p.Waiting, Errors: p.Errors, IO: p.IO})
 		}
-		result, err := recovery.Run(cmd.Context(), opt)
+		report.Result, err = recovery.Run(cmd.Context(), opt)
 		bar.finish()
+		report.took = time.Since(started)
+		if report.LastFetch != "" {
+			a.say(plain, "", "the fetch that ended replay: %s", quote.Printable(report.LastFetch))
+		}
 		if errors.Is(err, recovery.ErrRefused) {
-			return refused(fmt.Errorf("%w\nNothing was changed", err))
+			return refused(fmt.Errorf("%w\nNothing was changed%s", err, describeRescue(report.Rescued)))
 		} else if err != nil {
 			return err
 		}
-		return a.reportRecovery(dir, configFile, result, time.Since(started))
+		return a.reportRecovery(report)
 	}
 	return cmd
+}
+
+// leavesToServer reports whether the failure to open a directory is one that a
+// server cannot make worse, or is only pgahead's.
+func leavesToServer(err error) bool {
+	kind := failure.KindOf(datadir.Classify(err))
+	return kind == failure.NotDataDirectory || kind == failure.Unsupported || kind == failure.Inconsistent
 }
 
 func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
 	flags := cmd.Flags()
 	flags.BoolVar(&opt.DryRun, "dry-run", false, "print the plan and change nothing")
-	flags.StringVar(&opt.Archive, "archive", "", "read WAL in place from this `DIR`: plain, gzip, lz4 or zstd")
+	flags.StringVar(&opt.Archive, "archive", "", "read WAL in place from this `DIR`, plain or compressed; also Barman's or pgBackRest's")
 	flags.StringVar(&opt.RestoreCommand, "restore-command", "", "fetch WAL with this `CMD`, several segments ahead")
 	flags.Var(autoValue(&opt.Fetches, 256), "fetches", "copies of the restore command to run at once")
 	flags.BoolVar(&opt.Promote, "promote", false, "end recovery at the target or the end of WAL")
@@ -95,6 +118,7 @@ func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
 	flags.Func("target-lsn", "stop at this `LSN`", target(recovery.TargetLSN))
 	flags.Func("target-name", "stop at the restore point with this `NAME`", target(recovery.TargetName))
 	immediate := flags.Bool("target-immediate", false, "stop as soon as the data is consistent")
+	none := flags.Bool("target-none", false, "take out a target that is stored, and go to the end of WAL")
 	inclusive := flags.Bool("target-inclusive", true, "stop after the target; with =false, before it")
 	flags.StringVar(&opt.Timeline, "target-timeline", "", "follow this `TLI`: latest, current or a number")
 	flags.Func("tablespace-mapping", "use another path for a tablespace, as `OLD=NEW`; may be repeated", func(text string) error {
@@ -105,15 +129,26 @@ func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
 		opt.TablespaceMapping[from] = to
 		return err
 	})
-	flags.Var(lsnValue(&opt.AcceptEnd), "accept-end", "take the break in the WAL at this `LSN` for its end, and give up what follows")
+	flags.Var(lsnValue(&opt.AcceptEnd), "accept-end", "take this `LSN` for the end of WAL, and give up whatever follows")
+	flags.Func("archive-mode", "`MODE` preserve leaves archiving as it is; off turns it off, for a scratch copy (default preserve)", func(text string) error {
+		if opt.ArchiveOff = text == "off"; !opt.ArchiveOff && text != "preserve" {
+			return errors.New("it must be preserve or off")
+		}
+		return nil
+	})
+	flags.BoolVar(&opt.StayPrimary, "stay-primary", false, "finish recovery though a failover manager owns the directory")
+	flags.BoolVar(&opt.Unattended, "unattended", false, "exit with 0 whenever the server may be started, even if pgahead could not do the work")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *immediate {
 			opt.Target = recovery.Target{Kind: recovery.TargetImmediate, Value: "immediate"}
+		}
+		if *none {
+			opt.Target = recovery.Target{Kind: recovery.NoTarget}
 		}
 		if flags.Changed("target-inclusive") {
 			opt.Target.Inclusive = inclusive
 		}
 		return cmp.Or(atMostOne(cmd, "archive", "restore-command"),
-			atMostOne(cmd, "target-time", "target-xid", "target-lsn", "target-name", "target-immediate"))
+			atMostOne(cmd, "target-time", "target-xid", "target-lsn", "target-name", "target-immediate", "target-none"))
 	}
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -29,6 +28,10 @@ type recoverySummary struct {
 	Target        string          `json:"target,omitempty"`
 	TargetReached bool            `json:"target_reached"`
 	ServerBytes   int64           `json:"server_replay_bytes"`
+	LastFetch     string          `json:"last_fetch,omitempty"`
+	Rescued       int             `json:"rescued_files,omitempty"`
+	Changes       []string        `json:"configuration_changes,omitempty"`
+	BeforeStart   []string        `json:"before_start,omitempty"`
 	Seconds       float64         `json:"seconds"`
 	IO            ioSummary       `json:"io"`
 	Plan          *planSummary    `json:"plan,omitempty"`
@@ -47,17 +50,33 @@ type branchSummary struct {
 	Start    wal.LSN      `json:"start_lsn"`
 }
 
-func (a *app) reportRecovery(dir *datadir.Dir, configFile string, r recovery.Result, took time.Duration) error {
+// recoveryReport is a result, with what else its description needs.
+type recoveryReport struct {
+	recovery.Result
+	dir        *datadir.Dir
+	configFile string
+	changes    []string
+	took       time.Duration
+}
+
+func (a *app) reportRecovery(r recoveryReport) error {
 	s := recoverySummary{
 		Ending: r.Ending, StartLSN: r.StartLSN, EndLSN: r.EndLSN, Timeline: r.Timeline,
 		Records: r.Records, WALBytes: int64(r.EndLSN - r.StartLSN), PagesWritten: r.PagesWritten,
 		FirstCommit: r.FirstCommit.UTC(), LastCommit: r.LastCommit.UTC(), Target: r.Target, TargetReached: r.TargetReached,
-		ServerBytes: r.ServerBytes, Seconds: took.Seconds(), IO: newIOSummary(r.Method, r.IO),
+		ServerBytes: r.ServerBytes, Seconds: r.took.Seconds(), IO: newIOSummary(r.Method, r.IO),
+		LastFetch: r.LastFetch, Changes: r.changes, BeforeStart: r.BeforeStart, Rescued: r.Rescued,
+	}
+	for _, step := range r.BeforeStart {
+		a.warnf("the server cannot take over yet: %s", step)
+	}
+	if r.Ending == recovery.SteppedAside {
+		return a.result(s, func(w io.Writer) { fmt.Fprintln(w, "Stepped aside: starting the server loses no data.") })
 	}
 	if r.Plan == nil {
 		return a.result(s, func(w io.Writer) {
-			s.print(w, dir)
-			fmt.Fprintln(w, startAdvice(configFile))
+			s.print(w, r.dir)
+			fmt.Fprintln(w, r.nextStep())
 		})
 	}
 	s.Plan = &planSummary{Paths: append([]string{}, r.Plan.Paths...), Pages: r.Plan.Pages, SpaceBytes: r.Plan.SpaceBytes, Obstacles: []string{}}
@@ -70,13 +89,23 @@ func (a *app) reportRecovery(dir *datadir.Dir, configFile string, r recovery.Res
 	return a.verdict(s, s.printPlan, len(s.Plan.Obstacles))
 }
 
-// startAdvice gives pg_ctl the directory of the configuration, which on Debian
-// is not the data directory.
-func startAdvice(configFile string) string {
-	if filepath.Base(configFile) != conf.MainFile {
+func (r recoveryReport) nextStep() string {
+	if len(r.BeforeStart) > 0 {
+		return "The server cannot take over yet: first put right what the warnings name."
+	}
+	settings, err := conf.Load(r.dir.Path, r.configFile)
+	if err != nil || settings.StartCommand() == "" {
 		return "Next: start the server."
 	}
-	return "Next: start the server, as with pg_ctl -D " + quote.Printable(quote.Shell(filepath.Dir(configFile))) + " start"
+	return "Next: start the server, as with " + quote.Printable(settings.StartCommand())
+}
+
+// describeRescue continues a sentence that says that nothing was changed.
+func describeRescue(files int) string {
+	if files == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", except that pg_wal now has %s that restore_command could not deliver a second time", units.Count(files, "file"))
 }
 
 func commitTime(t time.Time) string {
@@ -110,16 +139,22 @@ func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
 	case recovery.Promoted:
 		fmt.Fprintf(w, "Promoted to timeline %d, and the server has nothing to redo.\n", s.Timeline)
 	default:
-		if s.Ending == recovery.NoCheckpoint {
-			fmt.Fprint(w, "Nothing to do without --promote: the WAL holds no later checkpoint. ")
+		standby := dir.Has(datadir.StandbySignal)
+		if s.Ending == recovery.NoCheckpoint && standby {
+			fmt.Fprint(w, "Nothing to do: the WAL at hand holds no later checkpoint to go on from. ")
+		} else if s.Ending == recovery.NoCheckpoint {
+			fmt.Fprint(w, "Nothing to do without --promote: the WAL holds no later checkpoint to go on from. ")
 		}
 		then := "ends recovery"
 		if s.Target != "" {
 			then = "does at the target what recovery_target_action says"
-		} else if dir.Has(datadir.StandbySignal) {
+		} else if standby {
 			then = "goes on as a standby"
 		}
 		fmt.Fprintf(w, "The server replays the last %s and %s.\n", units.Size(s.ServerBytes), then)
+		if standby && s.LastFetch == "" && s.Target == "" {
+			fmt.Fprintln(w, "pgahead read only pg_wal. If the standby is far behind, name its primary's archive with --archive or --restore-command.")
+		}
 	}
 }
 
@@ -162,5 +197,5 @@ func (s *recoverySummary) printPlan(w io.Writer) {
 	for _, obstacle := range s.Plan.Obstacles {
 		line("Would stop", "%s", strings.ReplaceAll(obstacle, "\n", "\n"+strings.Repeat(" ", 24)))
 	}
-	fmt.Fprintln(w, "This was a dry run: nothing was changed.")
+	fmt.Fprintf(w, "This was a dry run: nothing was changed%s.\n", describeRescue(s.Rescued))
 }

@@ -24,7 +24,7 @@ var layers = []struct {
 	{"asynchronous I/O", []string{"aio"}},
 	{"the buffer pool", []string{"bufpool", "internal/lookahead"}},
 	{"the read stream", []string{"readstream"}},
-	{"formats", []string{"page", "wal", "internal/checksum", "internal/durable", "internal/units", "internal/quote", "internal/pg", "internal/redo"}},
+	{"formats", []string{"page", "wal", "internal/checksum", "internal/durable", "internal/units", "internal/failure", "internal/quote", "internal/pg", "internal/redo"}},
 	{"jobs", []string{"recovery", "verify", "internal"}},
 	{"the command line", []string{"internal/cli"}},
 	{"programs", []string{"cmd"}},

@@ -252,3 +252,6 @@ func (s *Set) StandIn() string {
 	}
 	return ""
 }
+
+// VersionDirectory is the name of this cluster's directory within each tablespace.
+func (s *Set) VersionDirectory() string { return s.dir.VersionDirectory() }

@@ -19,6 +19,8 @@ type Problem struct {
 	// Recovery says that the line was probably meant to steer recovery or
 	// archiving. Any other may be right for a vendor's build of the server.
 	Recovery bool
+	// Understood says that every setting is known all the same.
+	Understood bool
 }
 
 // Problems checks every name, the values that steer recovery, and the form of
@@ -30,7 +32,7 @@ func (s *Settings) Problems() (problems []Problem) {
 	}
 	add := func(err error, recovery bool) {
 		if err != nil {
-			problems = append(problems, Problem{err, recovery})
+			problems = append(problems, Problem{Err: err, Recovery: recovery})
 		}
 	}
 	add(s.doubt, false)
@@ -52,8 +54,11 @@ func (s *Settings) Problems() (problems []Problem) {
 		}
 	}
 	add(s.CheckTargets(), true)
-	add(s.checkWALLevel(), false)
-	add(s.checkHBA(), false)
+	for _, err := range []error{s.checkWALLevel(), s.checkHBA()} {
+		if err != nil {
+			problems = append(problems, Problem{Err: err, Understood: true})
+		}
+	}
 	return problems
 }
 

@@ -257,3 +257,9 @@ func damaged(format string, args ...any) error {
 func unsupported(format string, args ...any) error {
 	return fmt.Errorf("%w %s; use the tools of the server that wrote it", ErrUnsupported, fmt.Sprintf(format, args...))
 }
+
+// InRecovery reports whether the file is that of a standby, or of a cluster in
+// archive recovery.
+func (f *File) InRecovery() bool {
+	return f.State == InArchiveRecovery || f.State == ShutDownInRecovery
+}

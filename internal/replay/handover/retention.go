@@ -1,0 +1,201 @@
+package handover
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/pgahead/pgahead/internal/archive"
+	"github.com/pgahead/pgahead/internal/pg/slots"
+	"github.com/pgahead/pgahead/internal/pg/timeline"
+	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// retention makes pg_wal what the server's own replay would have left. The server
+// puts each restored segment there, and removes it when no reader needs it.
+// pgahead reads past pg_wal, so it copies those that a reader still needs, and
+// keeps the files that it has bypassed from the archiver.
+type retention struct {
+	files    pgWAL
+	sources  *archive.Set
+	settings *Settings
+
+	start     wal.LSN         // of the run's first segment
+	next      wal.LSN         // segments before it have been copied or left out
+	gap       bool            // one was left out
+	installed map[string]bool // by this run, and still there
+}
+
+// oldestNeeded returns the oldest position that a reader of pg_wal may want once
+// replay has reached end, and the server would start at redo.
+func (r *retention) oldestNeeded(redo, end wal.LSN) (wal.LSN, error) {
+	s := r.settings
+	if s.summarizes || s.archiveMode == "always" {
+		return 0, nil // neither the summarizer nor the archiver has seen any of it
+	}
+	back := func(bytes int64) wal.LSN { return end - min(end, wal.LSN(bytes)) }
+	oldest := min(redo, back(s.keepBytes))
+	all, err := slots.Read(r.files.dir.Data.Path)
+	for _, slot := range all {
+		needs := slot.Restart
+		if s.slotKeepBytes >= 0 {
+			needs = max(needs, back(s.slotKeepBytes))
+		}
+		if slot.Restart != 0 {
+			oldest = min(oldest, needs)
+		}
+	}
+	return oldest, err
+}
+
+// restored is the status that the server gives a file from the archive.
+func (r *retention) restored() status {
+	if r.settings.archiveMode == "always" {
+		return ready
+	}
+	return done
+}
+
+// fill brings pg_wal up to end, for a server that starts at redo. It comes before
+// pg_control moves, and is durable when it returns.
+func (r *retention) fill(ctx context.Context, log walcursor.Log, redo, end wal.LSN) error {
+	if !r.sources.HasArchive() {
+		return nil
+	}
+	oldest, err := r.oldestNeeded(redo, end)
+	if err == nil {
+		err = r.files.dir.beginChange()
+	}
+	if err != nil {
+		return err
+	}
+	size := r.files.size
+	first := size.Start(oldest)
+	if oldest == end {
+		first = end
+	}
+	r.gap = r.gap || first > r.next
+	for start := max(first, r.next); start < end; start += wal.LSN(size) {
+		if err := r.copy(ctx, log, min(start+wal.LSN(size), end)-1); err != nil {
+			return err
+		}
+	}
+	r.next = size.Start(end) // the last may have grown by the next time
+	if err := r.shieldBypassed(ctx, log.History, end); err != nil {
+		return err
+	}
+	return r.files.dir.FS.Sync(ctx)
+}
+
+// copy puts the segment that holds lsn in pg_wal, unless it was read there.
+func (r *retention) copy(ctx context.Context, log walcursor.Log, lsn wal.LSN) error {
+	tli, segment, err := r.files.find(ctx, log, lsn)
+	name := r.files.size.Name(tli, lsn)
+	if err != nil || segment.Path == r.files.path(name) {
+		return err
+	}
+	if r.installed[name] && r.files.status(name) != unmarked {
+		if segment.Content != nil {
+			return segment.Content.Close()
+		}
+		return nil
+	}
+	// A file that is about to be replaced must not be archived meanwhile, nor a
+	// partial one at all. A whole one is queued only when it is there.
+	if !segment.Partial {
+		err = r.files.setStatus(ctx, name, done)
+	}
+	switch {
+	case err != nil:
+	case r.sources.Fetches():
+		err = r.files.installFetched(ctx, name, segment.Path)
+	default:
+		err = r.files.installCopy(ctx, name, segment)
+	}
+	if r.installed[name] = true; err != nil || segment.Partial {
+		return err
+	}
+	return r.files.setStatus(ctx, name, r.restored())
+}
+
+// shieldBypassed marks as archived the files of pg_wal that replay has passed
+// without reading them: stale and recycled ones, whose names the archive has, and
+// those of timelines that it has left. The server would have replaced or removed them.
+func (r *retention) shieldBypassed(ctx context.Context, h wal.History, end wal.LSN) error {
+	files, err := r.files.segments()
+	for _, f := range files {
+		origin := r.sources.Origin(f.timeline, f.start)
+		passed := f.start < end && f.timeline <= h.At(f.start+wal.LSN(r.files.size)-1)
+		switch {
+		case err != nil || f.start < r.start || r.installed[f.name]:
+		case passed && origin == archive.FromArchive:
+			err = r.files.setStatus(ctx, f.name, done)
+		case passed && origin == archive.Unread, f.start >= end && f.timeline < h.At(end-1):
+			err = r.files.mark(ctx, f.name, done)
+		}
+	}
+	return err
+}
+
+// trim follows a move of pg_control to redo. It removes the archived segments
+// that no reader needs, if this run put them there or left a gap after them.
+func (r *retention) trim(ctx context.Context, h wal.History, redo, end wal.LSN) error {
+	if !r.sources.HasArchive() {
+		return nil
+	}
+	oldest, err := r.oldestNeeded(redo, end)
+	if err != nil {
+		return err
+	}
+	files, err := r.files.segments()
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, f := range files {
+		if f.start < r.files.size.Start(oldest) && (r.gap || r.installed[f.name]) && r.files.status(f.name) == done {
+			names = append(names, f.name)
+			delete(r.installed, f.name)
+		}
+	}
+	if err := r.files.remove(ctx, names...); err != nil {
+		return err
+	}
+	return r.sources.Release(h, redo)
+}
+
+// copyHistories puts in pg_wal the history files of the timelines in a range,
+// also of those that are not followed: a standby asks its primary for each.
+func (r *retention) copyHistories(ctx context.Context, from, to wal.Timeline) error {
+	for tli := max(from, 2); tli <= to && r.sources.HasArchive(); tli++ {
+		name := timeline.Name(tli)
+		data, err := r.sources.ReadFile(ctx, name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if have, err := r.sources.Local.ReadFile(ctx, name); err == nil && bytes.Equal(have, data) {
+			continue
+		}
+		if err := r.files.dir.FS.WriteFile(ctx, r.files.path(name), data); err != nil {
+			return err
+		}
+		if err := r.files.mark(ctx, name, r.restored()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readable lists the segments in pg_wal that a log may read from redo on.
+func (r *retention) readable(h wal.History, redo wal.LSN) ([]walFile, error) {
+	size := r.files.size
+	files, err := r.files.segments()
+	return slices.DeleteFunc(files, func(f walFile) bool {
+		return f.start < size.Start(redo) || f.timeline < h.At(f.start) || f.timeline > h.At(f.start+wal.LSN(size)-1)
+	}), err
+}

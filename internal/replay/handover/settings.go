@@ -1,0 +1,300 @@
+package handover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/pgahead/pgahead/internal/archive"
+	"github.com/pgahead/pgahead/internal/autoconf"
+	"github.com/pgahead/pgahead/internal/failure"
+	"github.com/pgahead/pgahead/internal/pg/conf"
+	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// Overrides are what the operator asks for besides the configuration.
+type Overrides struct {
+	ConfigFile string
+
+	Archive, RestoreCommand string
+	// HasTarget says that TargetKind and TargetValue count. target.None then
+	// takes any target away.
+	HasTarget   bool
+	TargetKind  target.Kind
+	TargetValue string
+	Inclusive   *bool
+	Timeline    string
+
+	ArchiveOff bool
+}
+
+// namesSource reports whether a flag says where WAL comes from.
+func (o *Overrides) namesSource() bool { return o.Archive != "" || o.RestoreCommand != "" }
+
+// Settings is the server's configuration, with the overrides laid over it.
+type Settings struct {
+	HintsLogged  bool
+	AllowInPlace bool // allow_in_place_tablespaces
+	HotStandby   bool
+	// Archived says whether the configuration, before any override, archives WAL.
+	Archived bool
+	// Unsure lists what is not known about the configuration.
+	Unsure []error
+
+	// The rest applies only with a signal file.
+	Target target.Target
+	// TargetPlace is where Target is set, or "" if a flag sets it.
+	TargetPlace string
+	// EarlierTarget says that a flag has replaced a target that may be later.
+	EarlierTarget  bool
+	Timeline       wal.Timeline // 0 for the current one or the latest
+	Latest         bool
+	Delay          time.Duration
+	Archive        string // a folder to read in place
+	RestoreCommand string
+	// OwnCommands says that the configuration has commands that a run executes.
+	OwnCommands bool
+
+	flags      Overrides
+	flagTarget target.Target
+	server     *conf.Settings // without pgahead's lines that have served
+	auto       *autoconf.File
+	stored     []conf.Setting // what the flags add to postgresql.auto.conf
+	saved      bool
+	report     func(change string)
+
+	archiveMode                string // off, on or always
+	cleanupCommand, endCommand string
+	summarizes                 bool
+	keepBytes, slotKeepBytes   int64 // wal_keep_size, and max_slot_wal_keep_size or -1
+}
+
+const (
+	restoreCommand = "restore_command"
+	targetTimeline = "recovery_target_timeline"
+)
+
+// ReadSettings reads a directory's configuration. It writes nothing. Later
+// changes to postgresql.auto.conf are told to report.
+func ReadSettings(ctx context.Context, d *Dir, flags Overrides, report func(string)) (*Settings, error) {
+	s := &Settings{flags: flags, report: report}
+	now := autoconf.Recovery{Timeline: d.Control.Copy.Timeline, Signalled: d.Mode == Signalled, Primary: !d.Control.InRecovery()}
+	if d.Label != nil {
+		now.BackupStart = d.Label.Start
+	}
+	var err error
+	if s.server, err = conf.Load(d.Data.Path, flags.ConfigFile); err != nil {
+		return nil, failure.Configuration.Mark(err)
+	}
+	generated := func(command string) bool { _, ok := archive.FolderOf(command); return ok }
+	if s.auto, err = autoconf.Open(ctx, d.FS, d.Data, now, generated); err != nil {
+		return nil, err
+	}
+	if s.server, err = s.server.WithAuto(s.auto.Content()); err == nil {
+		err = s.readCommon(d)
+	}
+	if err == nil {
+		err = s.readRecovery(d)
+	}
+	if err == nil && d.Mode == Signalled {
+		err = s.judge()
+	}
+	return s, failure.Configuration.Mark(err)
+}
+
+func (s *Settings) readCommon(d *Dir) error {
+	var errs []error
+	flag := func(name string, def bool) bool {
+		on, err := s.server.Bool(name, def)
+		errs = append(errs, err)
+		return on
+	}
+	megabytes := func(name string, def int64) int64 {
+		n, err := s.server.Size(name, 1<<20, def)
+		errs = append(errs, err)
+		return n
+	}
+	// A crashed server may have had wal_log_hints from a command line that is lost.
+	s.HintsLogged = flag("wal_log_hints", d.Mode == Crashed && d.Control.Parameters.WALLogHints) || d.Control.Checksums
+	s.AllowInPlace, s.HotStandby, s.summarizes = flag("allow_in_place_tablespaces", false), flag("hot_standby", true), flag("summarize_wal", false)
+	s.keepBytes, s.slotKeepBytes = megabytes("wal_keep_size", 0), megabytes("max_slot_wal_keep_size", -1)
+	switch {
+	case strings.EqualFold(s.server.String("archive_mode"), "always"):
+		s.archiveMode = "always"
+	case flag("archive_mode", false):
+		s.archiveMode = "on"
+	default:
+		s.archiveMode = "off"
+	}
+	if s.Archived = s.archiveMode != "off"; s.flags.ArchiveOff {
+		s.archiveMode = "off"
+	}
+	return errors.Join(errs...)
+}
+
+func (s *Settings) readRecovery(d *Dir) (err error) {
+	file := s.server
+	if d.Mode != Signalled {
+		file = nil
+	}
+	s.cleanupCommand, s.endCommand = file.String("archive_cleanup_command"), file.String("recovery_end_command")
+	if s.Delay, err = file.Duration("recovery_min_apply_delay", time.Millisecond); err != nil {
+		return err
+	}
+	if s.flags.Timeline != "" {
+		s.stored = append(s.stored, conf.Setting{Name: targetTimeline, Value: s.flags.Timeline})
+	}
+	if s.Timeline, s.Latest, err = target.Timeline(cmp.Or(s.flags.Timeline, file.String(targetTimeline)), 0); err != nil {
+		return err
+	}
+	if err := errors.Join(s.readTarget(file), s.readSource(file)); err != nil {
+		return err
+	}
+	if d.Mode != Signalled {
+		s.Target = target.Target{}
+	}
+	return nil
+}
+
+func (s *Settings) readTarget(file *conf.Settings) error {
+	configured, err := target.FromSettings(file)
+	if err != nil && !s.flags.HasTarget {
+		return err
+	}
+	inclusive, err := file.Bool("recovery_target_inclusive", true)
+	if err != nil {
+		return err
+	}
+	if s.flags.Inclusive != nil {
+		inclusive = *s.flags.Inclusive
+	}
+	if s.Target = configured; s.flags.HasTarget {
+		if s.Target, err = target.Parse(s.flags.TargetKind, s.flags.TargetValue, inclusive, s.server); err != nil {
+			return failure.Usage.Mark(err)
+		}
+		s.flagTarget = s.Target
+		s.EarlierTarget = configured.Kind != target.Time || s.Target.Time.Before(configured.Time)
+	} else {
+		s.Target.Inclusive, s.TargetPlace = inclusive, configured.Place(file)
+	}
+	if s.flags.HasTarget || s.flags.Inclusive != nil && s.Target.Kind != target.None {
+		s.auto.Withdraw(target.Names()...)
+		users, err := s.server.WithAuto(s.auto.Content())
+		if err != nil {
+			return err
+		}
+		s.stored = append(s.stored, s.Target.Settings(users)...)
+	}
+	return nil
+}
+
+func (s *Settings) readSource(file *conf.Settings) (err error) {
+	configured := file.String(restoreCommand)
+	folder, generated := archive.FolderOf(configured)
+	switch {
+	case s.flags.Archive != "":
+		s.Archive, err = filepath.Abs(s.flags.Archive)
+	case s.flags.RestoreCommand != "":
+		s.RestoreCommand = s.flags.RestoreCommand
+		s.stored = append(s.stored, conf.Setting{Name: restoreCommand, Value: s.RestoreCommand})
+	case generated && s.auto.Owns(restoreCommand):
+		s.Archive = folder
+	default:
+		s.RestoreCommand, s.OwnCommands = configured, configured != ""
+	}
+	if s.Archive != "" {
+		s.stored = append(s.stored, conf.Setting{Name: restoreCommand, Value: archive.RestoreCommand(s.Archive, false)})
+	}
+	s.OwnCommands = s.OwnCommands || s.cleanupCommand != "" || s.endCommand != ""
+	return err
+}
+
+// judge refuses a configuration that was meant to steer recovery and does not,
+// and notes what else is not understood.
+func (s *Settings) judge() error {
+	if s.server.File() == "" {
+		s.Unsure = append(s.Unsure, fmt.Errorf("no %s was found for this directory, so its restore_command and target are unknown. Name it with --config-file", conf.MainFile))
+	}
+	s.auto.Set(s.stored...)
+	final, err := s.server.WithAuto(s.auto.Content())
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, p := range final.Problems() {
+		if p.Recovery {
+			errs = append(errs, p.Err)
+		} else if !p.Understood {
+			s.Unsure = append(s.Unsure, p.Err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// save writes the changes to postgresql.auto.conf, and tells of each.
+func (s *Settings) save(ctx context.Context, d *Dir) error {
+	if s.flags.ArchiveOff {
+		s.auto.SetForGood(conf.Setting{Name: "archive_mode", Value: "off"})
+	}
+	if s.auto.Changed() {
+		if err := d.beginChange(); err != nil {
+			return err
+		}
+		changes, err := s.auto.Save(ctx)
+		for _, change := range changes {
+			s.report(change)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.saved = true
+	return nil
+}
+
+// releaseFolder is for a hand-over after which pg_wal has all the WAL that was
+// read. The server can then do without the archive: a standby that has another
+// source is not told of it, and no other server stops if it is gone.
+func (s *Settings) releaseFolder(standby bool) error {
+	if s.Archive == "" {
+		return nil
+	}
+	s.auto.Withdraw(restoreCommand)
+	users, err := s.server.WithAuto(s.auto.Content())
+	if err == nil && (!standby || users.String("primary_conninfo") == "" && users.String(restoreCommand) == "") {
+		s.auto.Set(conf.Setting{Name: restoreCommand, Value: archive.RestoreCommand(s.Archive, true)})
+	}
+	return err
+}
+
+// overruled returns the settings that flags ask for and that the server's last
+// command line would override.
+func (s *Settings) overruled() (names []string) {
+	if s.flags.HasTarget {
+		names = target.Names()
+	}
+	if s.flags.Timeline != "" {
+		names = append(names, targetTimeline)
+	}
+	if s.flags.ArchiveOff && s.Archived {
+		names = append(names, "archive_mode")
+	}
+	var found []string
+	for _, name := range names {
+		if s.server.OnCommandLine(name) {
+			found = append(found, name)
+		}
+	}
+	return found
+}
+
+// Unheeded reports whether a server started now would miss something that the
+// flags say about where recovery goes, or where it gets its WAL.
+func (s *Settings) Unheeded() bool {
+	return len(s.overruled()) > 0 || !s.saved && s.auto.Changed() && len(s.stored) > 0
+}

@@ -1,0 +1,169 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/pgahead/pgahead/internal/failure"
+	"github.com/pgahead/pgahead/internal/redo/rmgr"
+	"github.com/pgahead/pgahead/internal/redo/storage"
+	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/tablespace"
+	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// prescan is what the WAL holds, found by reading it and replaying nothing.
+type prescan struct {
+	cfg    *Config
+	cursor *walcursor.Cursor
+
+	forks       map[forkID]pageSet // nil unless pages are counted
+	copiedBytes int64
+	created     []storage.CreateTablespace
+	mentioned   map[wal.OID]bool // tablespaces that the WAL creates or drops
+	mappedUntil wal.LSN
+}
+
+type forkID struct {
+	relation wal.Relation
+	fork     wal.Fork
+}
+
+// pageSet holds a bit for each block, in words by block number / 64.
+type pageSet map[page.Number]uint64
+
+// readAhead reads the records that a replay would. The result holds what came
+// before any error.
+func readAhead(ctx context.Context, cfg *Config, countPages bool) (*prescan, error) {
+	c, err := cfg.Start.NewCursor(0)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	s := &prescan{cfg: cfg, cursor: c, mentioned: map[wal.OID]bool{}}
+	if countPages {
+		s.forks = map[forkID]pageSet{}
+	}
+	var estimate wal.LSN
+	if cfg.Progress != nil {
+		estimate = cfg.Handover.EstimateEnd(ctx, c.Log())
+	}
+	for report := wal.LSN(0); ; {
+		rec, err := c.Next(ctx)
+		if rec == nil {
+			return s, err
+		}
+		if err := s.note(rec); err != nil {
+			return s, fmt.Errorf("the record at %s: %w", rec.LSN, err)
+		}
+		if cfg.Progress != nil && c.End >= report {
+			report = c.End + 1<<20
+			cfg.Progress(Progress{LSN: c.End, EstimatedEnd: estimate, LastCommit: c.LastCommit})
+		}
+	}
+}
+
+func (s *prescan) note(rec *wal.Record) error {
+	for i := range rec.Blocks {
+		if blk := &rec.Blocks[i]; s.forks != nil && rmgr.Reads(rec, blk) {
+			id := forkID{blk.Relation, blk.Fork}
+			if s.forks[id] == nil {
+				s.forks[id] = pageSet{}
+			}
+			s.forks[id][blk.Number/64] |= 1 << (blk.Number % 64)
+		}
+	}
+	if xact.Ends(rec) {
+		for _, rel := range s.cursor.Outcome.Dropped {
+			for fork := wal.MainFork; fork <= wal.InitFork; fork++ {
+				delete(s.forks, forkID{rel, fork})
+			}
+		}
+	}
+	if rec.Rmgr != wal.Database && rec.Rmgr != wal.Tablespace {
+		return nil
+	}
+	change, err := storage.Decode(rec)
+	switch c := change.(type) {
+	case storage.CopyDatabase:
+		files, _ := os.ReadDir(databasePath(s.cfg.Handover.Dir.Data, c.FromTablespace, c.FromDatabase))
+		for _, file := range files {
+			if info, err := file.Info(); err == nil {
+				s.copiedBytes += info.Size()
+			}
+		}
+	case storage.DropDatabase:
+		maps.DeleteFunc(s.forks, func(id forkID, _ pageSet) bool {
+			return id.relation.Database == c.Database && slices.Contains(c.Tablespaces, id.relation.Tablespace)
+		})
+	case storage.CreateTablespace:
+		if s.mentioned[c.Tablespace] = true; c.Path != "" {
+			s.created = append(s.created, c)
+		}
+		if _, moved := s.cfg.Spaces.Resolve(c.Path); moved {
+			s.mappedUntil = rec.End
+		}
+	case storage.DropTablespace:
+		s.mentioned[c.Tablespace] = true
+	}
+	return err
+}
+
+// MissingTablespaces returns an error for each tablespace that has no files or no
+// link, unless it is one of those that the WAL creates or drops.
+func MissingTablespaces(ctx context.Context, spaces *tablespace.Set, mentioned map[wal.OID]bool) error {
+	var errs []error
+	for _, t := range spaces.Hollow() {
+		if !mentioned[t.OID] {
+			errs = append(errs, fmt.Errorf("tablespace %d should be at %s, which has no %s: mount or restore it there, or name its place with --tablespace-mapping", t.OID, t.Path, spaces.VersionDirectory()))
+		}
+	}
+	unlinked, err := spaces.Unlinked(ctx)
+	for _, t := range unlinked {
+		if !mentioned[t.OID] {
+			errs = append(errs, fmt.Errorf("tablespace %q has lost its link pg_tblspc/%d, so its tables cannot be found: make it again with ln -s, to the directory that holds the tablespace's %s", t.Name, t.OID, spaces.VersionDirectory()))
+		}
+	}
+	return errors.Join(err, failure.MissingData.Mark(errors.Join(errs...)))
+}
+
+// prescanTablespaces reads the WAL once beforehand if the tablespaces call for it,
+// and returns the end of the last record that creates a mapped one. Until that is
+// known, the server is kept from starting.
+func prescanTablespaces(ctx context.Context, cfg *Config) (wal.LSN, error) {
+	spaces, dir := cfg.Spaces, cfg.Handover.Dir
+	moves, guarded := spaces.Moves(), spaces.Guarded()
+	if !moves && MissingTablespaces(ctx, spaces, nil) == nil {
+		return 0, nil
+	}
+	if moves {
+		if err := spaces.Guard(ctx); err != nil {
+			return 0, err
+		}
+	}
+	s, err := readAhead(ctx, cfg, false)
+	if s == nil || ctx.Err() != nil {
+		dir.NoteChange()
+		return 0, err
+	}
+	// Replay meets any other error again, in its place.
+	if err := MissingTablespaces(ctx, spaces, s.mentioned); err != nil {
+		if !guarded {
+			err = errors.Join(err, spaces.Unguard(ctx))
+		}
+		return 0, err
+	}
+	if moves {
+		dir.NoteChange()
+	}
+	if _, broke := errors.AsType[*wal.DamageError](err); err != nil && !broke && moves {
+		return 0, err // the server might read on where this run cannot
+	}
+	return s.mappedUntil, nil
+}

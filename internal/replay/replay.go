@@ -1,0 +1,401 @@
+// Package replay applies WAL to a data directory. It joins the parts: a cursor
+// says which records, the page store and the cluster state apply them, and the
+// hand-over keeps the directory ready for the server.
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pgahead/pgahead/internal/failure"
+	"github.com/pgahead/pgahead/internal/ledger"
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/tablespace"
+	"github.com/pgahead/pgahead/internal/window"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// Config describes a replay.
+type Config struct {
+	Start    *walcursor.Start
+	Handover *handover.Handover
+	Spaces   *tablespace.Set
+
+	Promote, Follow bool
+	RestartInterval time.Duration
+	Memory          int64 // for the page store
+	Jobs            int
+
+	Progress func(Progress) // may be nil
+	Warn     func(message string)
+}
+
+// Progress is how far a replay has got.
+type Progress struct {
+	LSN, EstimatedEnd wal.LSN
+	LastCommit        time.Time
+	Waiting           bool
+	Errors            int64
+}
+
+// Ending says how a replay leaves the directory. Package recovery describes each.
+type Ending string
+
+// The endings.
+const (
+	NothingToDo  Ending = "nothing_to_do"
+	Finished     Ending = "finished"
+	Promoted     Ending = "promoted"
+	Restartpoint Ending = "restartpoint"
+	NoCheckpoint Ending = "no_checkpoint"
+)
+
+// Report is what a replay did, as far as it got.
+type Report struct {
+	Ending Ending // "" after an error
+	walcursor.Position
+	Timeline      wal.Timeline
+	TargetReached bool
+	LastFetch     string
+	PagesWritten  int64
+	ServerBytes   int64
+	// Limits are the primary's in the WAL that is left to the server, if any is.
+	Limits *control.Parameters
+	// Began says that replay got under way, so that an error is no refusal.
+	Began bool
+}
+
+// replayer applies a cursor's records.
+type replayer struct {
+	cfg    *Config
+	cursor *walcursor.Cursor
+	pages  *window.Window
+	state  *ledger.Ledger
+	dir    *handover.Handover
+
+	storage     storageChanges
+	holdback    holdback
+	progress    Progress
+	nextReport  wal.LSN
+	restartedAt time.Time
+	considered  wal.LSN // the last checkpoint that was weighed as a restartpoint
+}
+
+// Run replays to the end of WAL or the target, and hands the directory over.
+func Run(ctx context.Context, cfg Config) (report Report, err error) {
+	dir, settings := cfg.Handover.Dir, cfg.Handover.Settings
+	r := &replayer{cfg: &cfg, dir: cfg.Handover, restartedAt: time.Now()}
+	mappedUntil, err := prescanTablespaces(ctx, &cfg)
+	if err != nil {
+		return report, err
+	}
+	if r.cursor, err = cfg.Start.NewCursor(window.Retain); err != nil {
+		return report, err
+	}
+	defer func() { err = errors.Join(err, r.cursor.Close()) }()
+	if r.state, err = ledger.Open(ctx, dir.FS, dir.Data, r.dir.Current.Checkpoint, r.beforeWrite); err != nil {
+		return report, err
+	}
+	r.pages, err = window.New(window.Config{
+		Engine: cfg.Start.Log.Engine, FS: dir.FS, Dir: dir.Data, Memory: cfg.Memory, Jobs: cfg.Jobs,
+		HintsLogged: settings.HintsLogged, BeforeWrite: r.beforeWrite,
+	})
+	if err != nil {
+		return report, err
+	}
+	defer func() { err = errors.Join(err, r.pages.Close()) }()
+	r.storage = storageChanges{cfg: &cfg, cursor: r.cursor, pages: r.pages, dir: dir, mappedUntil: mappedUntil}
+	r.holdback = newHoldback(&cfg)
+
+	// The first record shows that the WAL is there and is this cluster's.
+	first, err := r.cursor.Next(ctx)
+	if err == nil && first == nil {
+		if _, err := r.cursor.CheckStop(ctx); err != nil {
+			return report, err
+		}
+	}
+	var ending Ending
+	if err == nil {
+		ending, err = r.run(ctx, first)
+	}
+	report = newReport(&cfg, r.cursor, ending, r.dir.Current.Redo)
+	report.PagesWritten, report.Began = r.pages.PagesWritten(), !errors.Is(err, wal.ErrForeign)
+	if ending == Promoted {
+		report.Timeline = r.dir.Current.Timeline
+	}
+	return report, err
+}
+
+// newReport describes where a cursor has stopped, for a server that starts at redo.
+func newReport(cfg *Config, c *walcursor.Cursor, ending Ending, redo wal.LSN) Report {
+	r := Report{
+		Ending: ending, Position: c.Position, TargetReached: c.Stop == walcursor.AtTarget, LastFetch: c.LastFetch(),
+		Timeline: c.Log().History.At(max(c.Last, cfg.Start.Checkpoint.Redo)),
+	}
+	if ending == Restartpoint || ending == NoCheckpoint {
+		r.ServerBytes, r.Limits = int64(c.End-redo), &r.Highest
+	}
+	return r
+}
+
+func (r *replayer) beforeWrite(ctx context.Context) error { return r.dir.BeforeWrite(ctx, r.cursor) }
+
+func (r *replayer) run(ctx context.Context, first *wal.Record) (Ending, error) {
+	if err := r.prepare(ctx); err != nil {
+		return "", err
+	}
+	defer r.dir.SyncWAL(context.WithoutCancel(ctx), r.cursor.Log().History)()
+	if r.cfg.Progress != nil {
+		r.progress.EstimatedEnd = r.dir.EstimateEnd(ctx, r.cursor.Log())
+	}
+	if first != nil {
+		if err := r.take(ctx, first); err != nil {
+			return "", err
+		}
+	}
+	// Under Follow, ending the context ends the waiting and not the work that
+	// closes the run.
+	stopped, replay := ctx, r.advance
+	if r.cfg.Follow {
+		ctx, replay = context.WithoutCancel(ctx), r.follow
+	}
+	if err := replay(ctx, stopped); err != nil {
+		return "", err
+	}
+	return r.finish(ctx)
+}
+
+// prepare makes the changes that must hold for the server, whenever it takes over.
+func (r *replayer) prepare(ctx context.Context) error {
+	if err := r.dir.Prepare(ctx); err != nil {
+		return err
+	}
+	if err := r.cfg.Spaces.Relink(ctx, r.dir.Dir.NoteChange); err != nil {
+		return err
+	}
+	if err := r.state.Settle(ctx, r.dir.Current.Checkpoint); err != nil {
+		return err
+	}
+	return r.storage.liftGuard(ctx)
+}
+
+// advance replays records until the cursor stops or stopped ends.
+func (r *replayer) advance(ctx, stopped context.Context) error {
+	const reportEvery = 1 << 20
+	for {
+		rec, err := r.cursor.Next(stopped)
+		switch {
+		case err != nil && stopped.Err() != nil:
+			return errors.Join(ignoreCancel(err, stopped), context.Cause(stopped))
+		case rec == nil && err == nil && r.holdback.holding && r.endsHere():
+			err = r.resume(ctx, true)
+		case rec == nil:
+			return err
+		default:
+			err = r.take(ctx, rec)
+		}
+		if err != nil {
+			return err
+		}
+		if r.cursor.End >= r.nextReport {
+			r.nextReport = r.cursor.End + reportEvery
+			r.report(false)
+			if stopped.Err() != nil {
+				return context.Cause(stopped)
+			}
+		}
+	}
+}
+
+// ignoreCancel drops an error that says no more than that ctx has ended.
+func ignoreCancel(err error, ctx context.Context) error {
+	if err == ctx.Err() || err == context.Cause(ctx) {
+		return nil
+	}
+	return err
+}
+
+func (r *replayer) report(waiting bool) {
+	if r.cfg.Progress != nil {
+		r.progress.LSN, r.progress.LastCommit, r.progress.Waiting = r.cursor.End, r.cursor.LastCommit, waiting
+		r.cfg.Progress(r.progress)
+	}
+}
+
+// take applies a record, unless replay is held back.
+func (r *replayer) take(ctx context.Context, rec *wal.Record) error {
+	switch h := &r.holdback; {
+	case !h.holding && h.wants(rec, r):
+		return r.hold(ctx)
+	case !h.holding:
+		return r.apply(ctx, rec)
+	case r.dir.CanRestart(r.cursor) && r.cursor.Usable.Redo > h.mark.Last:
+		return r.resume(ctx, false)
+	}
+	return nil
+}
+
+func (r *replayer) apply(ctx context.Context, rec *wal.Record) error {
+	if len(r.storage.copies) > 0 {
+		if err := r.storage.checkCopySources(rec); err != nil {
+			return err
+		}
+	}
+	if err := r.pages.Add(ctx, rec); err != nil {
+		return err
+	}
+	if err := r.state.Apply(ctx, rec); err != nil {
+		return err
+	}
+	if !r.state.FullPageWrites() {
+		r.pages.WithoutImages()
+		r.holdback.withoutImages = true
+	}
+	switch rec.Rmgr {
+	case wal.Transaction:
+		if xact.Ends(rec) {
+			return r.storage.dropRelations(ctx, r.cursor.Outcome.Dropped)
+		}
+	case wal.Storage, wal.Database, wal.Tablespace:
+		return r.storage.apply(ctx, rec)
+	case wal.XLOG, wal.Standby:
+		if usable := r.cursor.Usable.LSN; usable != r.considered && r.dir.CanRestart(r.cursor) {
+			if r.considered = usable; r.restartDue() {
+				return r.restart(ctx)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *replayer) restartDue() bool {
+	redo := r.cursor.Usable.Redo
+	return time.Since(r.restartedAt) >= r.cfg.RestartInterval ||
+		r.storage.waitsFor(redo) || r.holdback.waitsFor(redo) || r.dir.Sources.Crowded()
+}
+
+// restart makes the usable checkpoint the one to start from. As in the server,
+// it does not while WAL has met a page that is missing.
+func (r *replayer) restart(ctx context.Context) error {
+	if err := r.pages.Flush(ctx); err != nil || r.pages.Missing() != nil {
+		return err
+	}
+	if err := r.dir.Restartpoint(ctx, r.cursor, r.state, r.cfg.Promote); err != nil {
+		return err
+	}
+	r.restartedAt, r.holdback.removedAt = time.Now(), 0
+	return r.storage.restarted(ctx)
+}
+
+// ending is how a replay ends, given where its cursor has stopped.
+func (cfg *Config) ending(c *walcursor.Cursor) Ending {
+	h := cfg.Handover
+	switch mode := h.Dir.Mode; {
+	case mode == handover.Signalled && cfg.Promote && c.Stop != walcursor.AtSignal:
+		return Promoted
+	case mode == handover.Crashed && h.Current.Shutdown && c.Last == h.Current.LSN && c.Records == 1:
+		return NothingToDo
+	case mode == handover.Crashed || mode == handover.Copied && cfg.Promote:
+		return Finished
+	case h.CanRestart(c) || h.Current.Redo > cfg.Start.Checkpoint.Redo:
+		return Restartpoint
+	}
+	return NoCheckpoint
+}
+
+// checkEnding says why a replay may not end where its cursor has stopped, if so.
+// It returns the highest timeline in sight.
+func (cfg *Config) checkEnding(ctx context.Context, c *walcursor.Cursor) (wal.Timeline, error) {
+	seen, err := c.CheckStop(ctx)
+	if err == nil && cfg.ending(c) == Finished {
+		err = cfg.Handover.CheckAppend(c)
+	}
+	return seen, err
+}
+
+// endsHere reports whether the cursor has stopped where the run ends recovery itself.
+func (r *replayer) endsHere() bool {
+	return r.cfg.Promote && (r.cursor.Stop == walcursor.AtTarget || !r.cfg.Follow)
+}
+
+// finish hands the directory over, now that the cursor has stopped.
+func (r *replayer) finish(ctx context.Context) (Ending, error) {
+	if err := r.pages.Settle(ctx); err != nil {
+		return "", err
+	}
+	seen, err := r.cfg.checkEnding(ctx, r.cursor)
+	if err != nil {
+		return "", err
+	}
+	ending := r.cfg.ending(r.cursor)
+	switch ending {
+	case Finished:
+		if err = r.flushWhole(ctx); err == nil {
+			err = r.dir.Finish(ctx, r.cursor, r.state)
+		}
+	case Promoted:
+		if err = r.flushWhole(ctx); err == nil {
+			err = r.dir.Promote(ctx, r.cursor, r.state, seen)
+		}
+	case Restartpoint, NoCheckpoint:
+		err = r.handBack(ctx)
+	}
+	if err == nil {
+		err = r.storage.liftGuard(ctx)
+	}
+	switch {
+	case err != nil:
+	case r.cfg.Spaces.Guarded():
+		err = errNoCheckpointAfterMapping(r.storage.mappedUntil)
+	case ending == Finished && r.dir.Dir.Mode == handover.Crashed:
+		err = r.dir.MarkShutDown(ctx)
+	}
+	if err != nil {
+		return "", err
+	}
+	return ending, nil
+}
+
+func errNoCheckpointAfterMapping(end wal.LSN) error {
+	return fmt.Errorf("no checkpoint follows the mapped tablespace that the WAL creates before %s, so the server would replay its creation and use the old path: use --promote, or supply more WAL", end)
+}
+
+// handBack leaves the last stretch to the server. What the page store holds is
+// of no use without a restartpoint, since the server would replay it all again.
+func (r *replayer) handBack(ctx context.Context) error {
+	if r.dir.CanRestart(r.cursor) {
+		if err := r.restart(ctx); err != nil {
+			return err
+		}
+		// A record that is held back may yet drop what is missing.
+		if err := r.checkWhole(); err != nil && r.cursor.Consistent && !r.holdback.holding {
+			return err
+		}
+	}
+	return r.dir.HandBack(ctx, r.cursor)
+}
+
+// flushWhole writes all pages, for an ending after which the server replays nothing.
+func (r *replayer) flushWhole(ctx context.Context) error {
+	if err := r.pages.Flush(ctx); err != nil {
+		return err
+	}
+	return r.checkWhole()
+}
+
+// checkWhole refuses to hand over a flushed directory in which WAL has met
+// pages or tablespaces that are not there.
+func (r *replayer) checkWhole() error {
+	if err := r.pages.Missing(); err != nil {
+		return failure.MissingData.Errorf("%w\nThe directory lacks data that the WAL does not restore. After a crash the server skips such changes silently; from a backup it stops", err)
+	}
+	if path := r.cfg.Spaces.StandIn(); path != "" && r.dir.Dir.Mode != handover.Crashed && !r.dir.Settings.AllowInPlace {
+		return failure.MissingData.Errorf("%s is a directory, not a link, and the server would refuse it: restore that tablespace and its link, or set allow_in_place_tablespaces", path)
+	}
+	return nil
+}

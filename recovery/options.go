@@ -1,0 +1,55 @@
+package recovery
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/machine"
+	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/window"
+)
+
+var targetKinds = map[TargetKind]target.Kind{
+	TargetTime: target.Time, TargetXID: target.XID, TargetLSN: target.LSN, TargetName: target.Name,
+	TargetImmediate: target.Immediate, NoTarget: target.None,
+}
+
+// setDefaults fills in what is not set, and refuses options that contradict each other.
+func (opt *Options) setDefaults() error {
+	opt.Memory = cmp.Or(opt.Memory, machine.DefaultMemory())
+	opt.IO.CombineLimit = cmp.Or(opt.IO.CombineLimit, aio.LargestCombineLimit)
+	opt.Jobs = cmp.Or(opt.Jobs, runtime.GOMAXPROCS(0))
+	opt.RestartInterval = cmp.Or(opt.RestartInterval, 5*time.Minute)
+	for _, tell := range []*func(string){&opt.Warn, &opt.Reconfigured} {
+		if *tell == nil {
+			*tell = func(string) {}
+		}
+	}
+	switch _, known := targetKinds[opt.Target.Kind]; {
+	case !known && opt.Target.Kind != ConfiguredTarget:
+		return fmt.Errorf("%d is not a kind of target", opt.Target.Kind)
+	case opt.Memory < window.MinMemory:
+		return fmt.Errorf("recovery needs at least %d MB of memory", window.MinMemory>>20)
+	case opt.Jobs < 0:
+		return fmt.Errorf("cannot work with %d jobs", opt.Jobs)
+	case opt.Archive != "" && opt.RestoreCommand != "":
+		return errors.New("name either an archive or a restore command, not both")
+	case opt.Follow && opt.DryRun:
+		return errors.New("a dry run cannot follow the WAL")
+	}
+	return nil
+}
+
+func (opt *Options) overrides() handover.Overrides {
+	kind, given := targetKinds[opt.Target.Kind]
+	return handover.Overrides{
+		ConfigFile: opt.ConfigFile, Archive: opt.Archive, RestoreCommand: opt.RestoreCommand,
+		HasTarget: given, TargetKind: kind, TargetValue: opt.Target.Value, Inclusive: opt.Target.Inclusive,
+		Timeline: opt.Timeline, ArchiveOff: opt.ArchiveOff,
+	}
+}

@@ -1,0 +1,274 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/archive"
+	"github.com/pgahead/pgahead/internal/failure"
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/replay"
+	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/tablespace"
+	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// Run recovers a data directory. If the context ends it stops with that error,
+// except under Follow, where that is the normal way to finish.
+//
+// While it runs it keeps servers and other runs out of the directory, and it
+// refuses one that is in use. An error can match [ErrRefused] or wal.ErrForeign,
+// and wrap a *wal.DamageError. After an error or a kill, Run can be called again.
+func Run(ctx context.Context, opt Options) (Result, error) {
+	if err := opt.setDefaults(); err != nil {
+		return Result{}, refusal{failure.Usage.Mark(err)}
+	}
+	r := &run{opt: opt}
+	err := r.do(ctx)
+	if opt.Unattended {
+		err = r.stepAside(ctx, err)
+	}
+	return r.result, err
+}
+
+// run is one call of Run.
+type run struct {
+	opt    Options
+	result Result
+	// onlyLook makes a dry run pass over what pgahead alone cannot do.
+	onlyLook bool
+
+	engine *aio.Engine
+	dir    *handover.Dir
+	hand   *handover.Handover
+	spaces *tablespace.Set
+	began  bool // replay got under way
+}
+
+func (r *run) do(outer context.Context) error {
+	ctx, err := outer, r.openDir(outer)
+	if err == nil {
+		var stopWatching context.CancelFunc
+		ctx, stopWatching = r.dir.Watch(outer)
+		err = r.recover(ctx)
+		if cause := context.Cause(ctx); err != nil && outer.Err() == nil && cause != nil {
+			err = cause
+		}
+		defer stopWatching()
+	}
+	interrupted := outer.Err() != nil && (errors.Is(err, outer.Err()) || errors.Is(err, context.Cause(outer)))
+	switch {
+	case interrupted && r.opt.Follow:
+		r.result.Ending, err = NoCheckpoint, nil // it ended before the replay began
+	case interrupted:
+		err = failure.Interrupted.Errorf("interrupted: %w\n%s", err, r.describeState())
+	case err != nil && ctx.Err() == nil && !r.began && (r.dir == nil || !r.dir.Changed()):
+		err = refusal{classify(err)}
+	default:
+		err = classify(err)
+	}
+	return errors.Join(err, r.close(ctx, err))
+}
+
+type refusal struct{ error }
+
+func (r refusal) Unwrap() []error { return []error{r.error, ErrRefused} }
+
+// classify gives a kind to the errors of packages that know nothing of kinds.
+func classify(err error) error {
+	if errors.Is(err, wal.ErrForeign) {
+		return failure.ForeignWAL.Mark(err)
+	}
+	return datadir.Classify(err)
+}
+
+// describeState says what an interrupted run has left.
+func (r *run) describeState() string {
+	if r.hand == nil || !r.hand.Wrote() {
+		return "No WAL has been applied to the directory yet. Run again, or start the server"
+	}
+	return fmt.Sprintf("The directory is partly recovered, and recovery goes on from %s. Run again, or start the server", r.hand.Current.Redo)
+}
+
+func (r *run) openDir(ctx context.Context) error {
+	data, err := datadir.Open(r.opt.DataDir)
+	if err != nil {
+		return err
+	}
+	if r.engine, err = aio.New(r.opt.IO); err != nil {
+		return err
+	}
+	if why := r.engine.Fallback(); why != nil {
+		r.opt.Warn(fmt.Sprintf("using the %v I/O method: %v", r.engine.Method(), why))
+	}
+	r.dir, err = handover.OpenDir(ctx, r.engine, data, r.opt.DryRun)
+	return err
+}
+
+// close ends a run that had this outcome. Fetched files that are left over are
+// checked one by one if the archive may still answer, and else all kept.
+func (r *run) close(ctx context.Context, outcome error) error {
+	refused := errors.Is(outcome, ErrRefused)
+	var errs []error
+	if r.hand != nil {
+		if ctx.Err() == nil && (outcome == nil || refused || r.opt.DryRun) {
+			errs = append(errs, r.hand.Sources.Tidy(ctx))
+		}
+		errs = append(errs, r.hand.Sources.Close())
+		r.result.Rescued = len(r.hand.Rescued)
+	}
+	if r.engine != nil {
+		r.result.Method, r.result.IO = r.engine.Method(), r.engine.Stats()
+		errs = append(errs, r.engine.Close())
+	}
+	if r.dir != nil {
+		errs = append(errs, r.dir.Close(refused))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *run) recover(ctx context.Context) error {
+	opt, dir := &r.opt, r.dir
+	settings, err := handover.ReadSettings(ctx, dir, opt.overrides(), opt.Reconfigured)
+	if err != nil {
+		return err
+	}
+	if r.spaces, err = tablespace.Open(ctx, dir.FS, dir.Data, opt.TablespaceMapping, dir.Label != nil); err != nil {
+		return err
+	}
+	r.hand = handover.New(dir, settings, archive.NewSet(r.engine, dir.Data.Join("pg_wal"), dir.Control.SegmentSize), opt.Warn)
+	if p, err := r.hand.InterruptedPromotion(ctx, r.engine); err != nil {
+		return err
+	} else if p != nil {
+		return r.resumePromotion(ctx, p)
+	}
+	intent := handover.Intent{Promote: opt.Promote, Follow: opt.Follow, StayPrimary: opt.StayPrimary, AcceptsEnd: opt.AcceptEnd != 0}
+	if err := r.hand.CheckRequest(ctx, &intent); err != nil {
+		return err
+	}
+	if opt.Follow = intent.Follow; !r.onlyLook {
+		if err := r.hand.CheckAllowed(intent); err != nil {
+			return err
+		}
+	}
+	if err := dir.Data.CheckFolders(); err != nil {
+		return failure.MissingData.Mark(err)
+	}
+	if dir.Mode == handover.Crashed && dir.Control.State == control.ShutDown {
+		return r.leaveClean(ctx)
+	}
+	if settings.Delay > 0 && opt.Promote {
+		opt.Warn("recovery_min_apply_delay does not hold back a promotion")
+		settings.Delay = 0
+	}
+	return r.replay(ctx)
+}
+
+func (r *run) replay(ctx context.Context) error {
+	opt, settings := &r.opt, r.hand.Settings
+	pageMemory, sourceMemory := opt.shareMemory(settings.Archive != "")
+	err := r.hand.OpenSources(ctx, archive.Options{
+		Follow: opt.Follow, Memory: sourceMemory, Jobs: opt.Jobs, Fetches: opt.Fetches, Provisional: opt.DryRun, Warn: opt.Warn,
+	})
+	if err != nil {
+		return err
+	}
+	req := r.hand.Request()
+	req.Promote, req.Follow, req.AcceptEnd, req.AnyRecord = opt.Promote, opt.Follow, opt.AcceptEnd, r.onlyLook
+	req.HotStandby, req.CheckAhead, req.Warn = req.HotStandby && !opt.Promote, opt.Jobs > 1, opt.Warn
+	if req.Target.Kind != target.None {
+		r.result.Target = req.Target.String()
+	}
+	start, err := walcursor.FindStart(ctx, r.engine, r.hand.Sources, req)
+	if err != nil {
+		return err
+	}
+	r.hand.StartAt(start)
+	redo := start.Checkpoint.Redo
+	r.result.StartLSN, r.result.EndLSN, r.result.Timeline = redo, redo, start.Checkpoint.Timeline
+	if err := r.spaces.CheckLinked(r.hand.BackupTime()); err != nil {
+		return failure.ForeignTablespace.Mark(err)
+	}
+	start.WarnOfOtherBranches(ctx)
+
+	cfg := replay.Config{
+		Start: start, Handover: r.hand, Spaces: r.spaces, Promote: opt.Promote, Follow: opt.Follow,
+		RestartInterval: opt.RestartInterval, Memory: pageMemory, Jobs: opt.Jobs, Warn: opt.Warn,
+	}
+	if opt.Progress != nil {
+		cfg.Progress = func(p replay.Progress) {
+			opt.Progress(Progress{redo, p.LSN, p.EstimatedEnd, p.LastCommit, p.Waiting, p.Errors, r.engine.Stats()})
+		}
+	}
+	var report replay.Report
+	if opt.DryRun {
+		var plan *replay.Plan
+		report, plan, err = replay.DryRun(ctx, cfg)
+		r.result.Plan = (*Plan)(plan)
+	} else if report, err = replay.Run(ctx, cfg); err != nil && r.spaces.Guarded() {
+		err = fmt.Errorf("%w\nUntil a run gets past the mapped tablespaces, %s keeps the server from starting", err, r.dir.Data.Join(tablespace.GuardFile))
+	}
+	r.note(report)
+	return err
+}
+
+// note fills in the result.
+func (r *run) note(report replay.Report) {
+	if r.began = report.Began; report.End == 0 {
+		return
+	}
+	res := &r.result
+	res.Ending, res.EndLSN, res.Timeline, res.Records = Ending(report.Ending), report.End, report.Timeline, report.Records
+	res.FirstCommit, res.LastCommit, res.TargetReached = report.FirstCommit, report.LastCommit, report.TargetReached
+	res.PagesWritten, res.ServerBytes, res.LastFetch = report.PagesWritten, report.ServerBytes, report.LastFetch
+	if res.Ending == NothingToDo {
+		res.StartLSN, res.Records = report.End, 0
+	}
+	if res.Ending != "" {
+		res.BeforeStart = r.hand.BeforeStart(report.Limits)
+	}
+}
+
+// leaveClean ends a run on a cluster that was shut down cleanly.
+func (r *run) leaveClean(ctx context.Context) error {
+	res, at := &r.result, r.dir.Control.Checkpoint
+	missing := replay.MissingTablespaces(ctx, r.spaces, nil)
+	if r.opt.DryRun {
+		res.Plan = &Plan{Timelines: wal.History{{Timeline: r.dir.Control.Copy.Timeline}}}
+		if missing != nil {
+			res.Plan.Obstacles = []error{missing}
+		}
+	} else if missing != nil {
+		return missing
+	} else if err := r.hand.Prepare(ctx); err != nil {
+		return err
+	} else if err := r.spaces.Relink(ctx, r.dir.NoteChange); err != nil {
+		return err
+	}
+	res.Ending, res.StartLSN, res.EndLSN, res.Timeline = NothingToDo, at, at, r.dir.Control.Copy.Timeline
+	res.BeforeStart = r.hand.BeforeStart(nil)
+	return nil
+}
+
+func (r *run) resumePromotion(ctx context.Context, p *handover.Promotion) error {
+	err := r.hand.CheckResumed(ctx, p)
+	switch {
+	case err != nil:
+	case r.opt.DryRun:
+		r.result.Plan = &Plan{Timelines: p.History}
+	default:
+		if err = r.hand.ResumePromotion(ctx, p); err == nil {
+			err = r.spaces.Unguard(ctx)
+		}
+	}
+	if err == nil {
+		r.result.Ending, r.result.StartLSN, r.result.EndLSN, r.result.Timeline = Promoted, p.Fork(), p.Fork(), p.Final.Timeline
+		r.result.BeforeStart = r.hand.BeforeStart(nil)
+	}
+	return err
+}
