@@ -46,7 +46,13 @@ func compare(t *testing.T, p plan, binary string) string {
 	}
 
 	reference := &life{scene: s, recoverer: &serverAlone{scene: s}}
-	if err := reference.liveAndRetire("server"); err != nil {
+	err := reference.liveAndRetire("server")
+	if reference.summarizerStuck() {
+		// It does at some timeline switches, and is then no model for what pg_wal holds.
+		t.Logf("going on without summarize_wal, since after the server's own recovery it is %s", reference.summarizer)
+		p.Summarize = false
+		return compare(t, p, binary)
+	} else if err != nil {
 		return fmt.Sprintf("with the server alone: %v\n%s", err, s.subject.LogTail())
 	}
 	for _, topic := range reference.notes.topics {
@@ -60,7 +66,10 @@ func compare(t *testing.T, p plan, binary string) string {
 	}
 	pgahead := &withPgahead{scene: s, binary: binary}
 	ours := &life{scene: s, recoverer: pgahead, shared: reference.shared}
-	err := ours.liveAndRetire("pgahead")
+	if binary == "none" { // what differs then is the test's own noise
+		ours.recoverer = &serverAlone{scene: s}
+	}
+	err = ours.liveAndRetire("pgahead")
 	list := differences(reference.notes, ours.notes, err != nil)
 	if err != nil {
 		list = append(list, "the life was cut short: "+err.Error())

@@ -120,7 +120,7 @@ func replayed(primary *node) string {
 func (l *life) awaitReaders() {
 	n := l.subject
 	n.drain()
-	if !l.Summarize || strings.HasPrefix(l.summarizer, "stuck") {
+	if !l.Summarize || l.summarizerStuck() {
 		return
 	}
 	l.summarizer = ""
@@ -135,6 +135,8 @@ func (l *life) awaitReaders() {
 		return l.summarizer != ""
 	})
 }
+
+func (l *life) summarizerStuck() bool { return strings.HasPrefix(l.summarizer, "stuck") }
 
 // Of the server's processes that report an ERROR, only the summarizer names no statement.
 var summarizerFailure = regexp.MustCompile(`(?m)^(ERROR: .*)\n(?:[^S]|\z)`)

@@ -107,7 +107,7 @@ func (l *life) noteWAL(stage string, shared wal.LSN) {
 		if tli, start, ok := segmentSize.ParseName(name); ok && tli == current && start > redo {
 			spares++
 		} else if name != "archive_status" && name != "summaries" && !strings.HasPrefix(name, "xlogtemp.") {
-			l.notes.add(stage, "pg_wal/"+maskOffset(name), l.describe(n.Path("pg_wal", name), shared))
+			l.noteFile(stage, "pg_wal/", n.Path("pg_wal", name), shared)
 		}
 	}
 	// The server keeps spares for about twice the WAL between two checkpoints.
@@ -124,7 +124,7 @@ func (l *life) noteWAL(stage string, shared wal.LSN) {
 // noteArchive notes all that the subject has ever archived, and any harm to what was there.
 func (l *life) noteArchive(stage string) {
 	for _, name := range slices.Compact(slices.Sorted(strings.FieldsSeq(read(l.path("journal"))))) {
-		l.notes.add(stage, "archived "+maskOffset(name), l.describe(l.path("archive", name), l.shared))
+		l.noteFile(stage, "archived ", l.path("archive", name), l.shared)
 	}
 	now := digests(l.path("archive"))
 	for _, name := range slices.Sorted(maps.Keys(l.archived)) {
@@ -136,7 +136,15 @@ func (l *life) noteArchive(stage string) {
 
 var backupOffset = regexp.MustCompile(`\.[0-9A-F]{8}\.backup$`)
 
-func maskOffset(name string) string { return backupOffset.ReplaceAllString(name, ".*.backup") }
+func (l *life) noteFile(stage, prefix, path string, shared wal.LSN) {
+	name := filepath.Base(path)
+	// The server may fetch a segment past its target. Under archive_mode=always it
+	// archives that one too, and keeps it if the promotion beats the archiver.
+	if _, start, ok := segmentSize.ParseName(name); ok && start >= shared && l.ArchiveMode == "always" && l.archived[name] == digest(get(os.ReadFile(path))) {
+		return
+	}
+	l.notes.add(stage, prefix+backupOffset.ReplaceAllString(name, ".*.backup"), l.describe(path, shared))
+}
 
 // describe says what a file of WAL holds. The bytes from shared on have time
 // stamps of their own, so of those it only says whose pages they are.
