@@ -96,8 +96,8 @@ func (l *life) asStandby() {
 			return
 		}
 		await("the end of the segment", func() bool { return n.is(replayed(p)) })
+		l.awaitReaders(p)
 		n.query("checkpoint")
-		l.awaitReaders()
 	}
 	l.noteWAL(stage, l.end)
 	l.noteSlots(stage)
@@ -115,17 +115,18 @@ func replayed(primary *node) string {
 	return fmt.Sprintf("pg_last_wal_replay_lsn() >= '%s'", segmentSize.Start(primary.lsn("select pg_current_wal_flush_lsn()")))
 }
 
-// awaitReaders lets the archiver and the summarizer catch up, so that what the
-// next checkpoint removes does not depend on their speed.
-func (l *life) awaitReaders() {
+// awaitReaders lets the archiver and the summarizer catch up with the writer's
+// last checkpoint, so that what the next one removes does not depend on their speed.
+func (l *life) awaitReaders(writer *node) {
 	n := l.subject
 	n.drain()
 	if !l.Summarize || l.summarizerStuck() {
 		return
 	}
 	l.summarizer = ""
+	redo := writer.value("select redo_lsn from pg_control_checkpoint()")
 	await("the summarizer", func() bool {
-		if n.is("summarized_lsn >= redo_lsn from pg_get_wal_summarizer_state(), pg_control_checkpoint()") {
+		if n.is("summarized_lsn >= '" + redo + "' from pg_get_wal_summarizer_state()") {
 			l.summarizer = "keeps up"
 		} else if failure := summarizerFailure.FindStringSubmatch(n.Log()); failure != nil {
 			l.summarizer = "stuck: " + position.ReplaceAllString(failure[1], "LSN")
@@ -138,12 +139,17 @@ func (l *life) awaitReaders() {
 
 func (l *life) summarizerStuck() bool { return strings.HasPrefix(l.summarizer, "stuck") }
 
-// Of the server's processes that report an ERROR, only the summarizer names no statement.
-var summarizerFailure = regexp.MustCompile(`(?m)^(ERROR: .*)\n(?:[^S]|\z)`)
+// Of the server's processes that report an ERROR about WAL, only the summarizer names no statement.
+var summarizerFailure = regexp.MustCompile(`(?m)^(ERROR: .*WAL.*)\n(?:[^S]|\z)`)
 
 func (l *life) round(mark string) {
-	l.subject.round(mark)
-	l.awaitReaders()
+	n := l.subject
+	if l.Summarize { // it races each checkpoint, which is harmless for the second in a segment
+		n.query("checkpoint")
+		l.awaitReaders(n)
+	}
+	n.round(mark)
+	l.awaitReaders(n)
 }
 
 // standbyOf launches a stopped copy as a standby of the subject.

@@ -209,6 +209,9 @@ var (
 // complaint returns the last error that the server logged of itself.
 func (n *node) complaint() string {
 	for _, line := range slices.Backward(errorLine.FindAllString(n.Log(), -1)) {
+		if strings.Contains(line, "forked off") || strings.Contains(line, "not in this server's history") {
+			return "it is past the fork" // the server logs both in turn
+		}
 		if !strings.Contains(line, "the database system is") && !strings.Contains(line, "terminating") {
 			return position.ReplaceAllString(line, "LSN")
 		}
