@@ -89,7 +89,7 @@ Exit status:
   2  refused or misused; nothing was changed
   3  stopped or failed part-way; PostgreSQL can still recover the directory`,
 		Example: `  pgahead demo
-  pgahead recover -D /var/lib/postgresql/18/main`,
+  pgahead recover -D "$PGDATA"`,
 		Version:       describeVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
