@@ -86,10 +86,25 @@ type lesson struct {
 	known, candidate *absence
 	check            *fetch
 	checked          bool
+	changes          int
 }
 
+// maxChanges ends the checks for a command that never fails twice alike.
+const maxChanges = 3
+
 func (l *lesson) matches(f *fetch) bool {
-	return l.known != nil && isAbsent(f.err) && l.known.of(f.name).covers(answerOf(f))
+	return l.known != nil && isAbsent(f.err) && l.unlike(f) == nil
+}
+
+// unlike returns a lesson that a failure does not fit. While it is unsettled which
+// of two is right, the failure has to fit both.
+func (l *lesson) unlike(f *fetch) *absence {
+	for _, a := range []*absence{l.known, l.candidate} {
+		if a != nil && !a.of(f.name).covers(answerOf(f)) {
+			return a
+		}
+	}
+	return nil
 }
 
 // succeeds reports whether the command exits with status 0 for an absent segment.
@@ -97,10 +112,11 @@ func (l *lesson) succeeds() bool {
 	return l.known == nil || l.known.segment != nil && l.known.segment.status == 0
 }
 
-// confirm notes that the source has just worked.
+// confirm notes that the source has just worked. It may not have a moment before,
+// so a new lesson is checked in its turn.
 func (l *lesson) confirm() {
 	if l.candidate != nil {
-		l.known, l.candidate = l.candidate, nil
+		*l = lesson{known: l.candidate, changes: l.changes + 1, checked: l.changes+1 >= maxChanges}
 	}
 }
 
@@ -129,10 +145,10 @@ func (c *Command) askImpossible(ctx context.Context, width int) (learnt *absence
 }
 
 // review checks the lesson once a file has been delivered. The check runs in the
-// background if it may, and is waited for only if wait is set.
+// background if it may. With wait set, review only sees a begun check through.
 func (c *Command) review(ctx context.Context, delivered string, wait bool) error {
 	l := &c.lesson
-	if l.checked || !c.delivered {
+	if l.checked || wait && l.check == nil {
 		return nil
 	}
 	if l.check == nil {
@@ -150,13 +166,10 @@ func (c *Command) review(ctx context.Context, delivered string, wait bool) error
 	if err := c.wait(ctx, l.check); err != nil {
 		return err
 	}
-	if !l.known.segment.covers(answerOf(l.check)) {
-		if err := c.relearn(ctx, delivered); err != nil {
-			return err
-		}
+	if l.checked = true; l.known.segment.covers(answerOf(l.check)) {
+		return nil
 	}
-	l.checked = true
-	return nil
+	return c.relearn(ctx, delivered)
 }
 
 func (c *Command) relearn(ctx context.Context, delivered string) (err error) {
@@ -208,8 +221,8 @@ func (c *Command) Doubt(ctx context.Context, name string) error {
 		return err
 	}
 	if !c.lesson.matches(f) {
-		if absent := c.lesson.known.of(name); absent != nil && isAbsent(f.err) {
-			return fmt.Errorf("restore_command did not fail for %s as it does for an absent file: %s; for an absent file, %v", name, c.Miss(name), absent.sample)
+		if other := c.lesson.unlike(f); other != nil && other.of(name) != nil && isAbsent(f.err) {
+			return fmt.Errorf("restore_command did not fail for %s as it does for an absent file: %s; for an absent file, %v", name, c.Miss(name), other.of(name).sample)
 		}
 		return fmt.Errorf("restore_command did not fail for %s as it would for an absent file: %v", name, f.err)
 	}

@@ -87,6 +87,18 @@ func TestALessonFromASourceThatWasDown(t *testing.T) {
 	}
 }
 
+func TestAnOutageWhileTheLessonIsChecked(t *testing.T) {
+	dir := dataDir(t, upTo(4)...)
+	src := openCommandIn(t, dir, `[ -e down ] && { echo no route; exit 1; }; cp archive/%f %p || exit; [ -e once ] || touch once down`, Options{Fetches: 1})
+	wantWhole(t, src, 1)
+	must(t, os.Remove(dir+"/down"))
+	for _, n := range upTo(4) {
+		wantWhole(t, src, n)
+	}
+	wantAbsent(t, src, 5)
+	must(t, src.Doubt(t.Context(), name(5)))
+}
+
 func TestAnArchiveThatVanishes(t *testing.T) {
 	dir := dataDir(t, 1, 2)
 	put(t, dir, "recovery.signal", nil)

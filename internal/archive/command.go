@@ -59,7 +59,8 @@ type Command struct {
 	consumes  bool   // a delivered file was gone at a second fetch
 	witness   string // a segment that was still there at a second fetch
 	delivered bool
-	crowded   bool
+	crowded   bool // by the last measure
+	squeezed  bool // the volume has been nearly full since the last Release
 	tidied    bool
 	closed    bool
 
@@ -208,7 +209,8 @@ func (c *Command) useSpare(ctx context.Context, f *fetch) bool {
 // insist waits for a fetch made ahead of need, if there is one. Failing that it
 // runs the command alone: twice, unless a miss is what it expects.
 func (c *Command) insist(ctx context.Context, name string) (*fetch, error) {
-	if err := c.awaitEarly(ctx, name); err != nil || c.store.held[name] != nil {
+	stalled, err := c.awaitEarly(ctx, name)
+	if err != nil || c.store.held[name] != nil {
 		return nil, err
 	}
 	early := c.failed[name]
@@ -216,19 +218,26 @@ func (c *Command) insist(ctx context.Context, name string) (*fetch, error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.err == nil && early != nil && early.crowded && !early.asked && (!c.opts.Follow || early.exit == nil) {
-		c.pace.collide()
-		if early.exit == nil {
-			c.opts.warn("restore_command stood still for %s beside other fetches and worked alone, so it now runs one at a time", name)
-		} else {
-			c.opts.warn("restore_command failed for %s beside other fetches and worked alone, so it now runs one at a time: %v", name, early.err)
-		}
-	}
 	switch {
-	case f.err == nil, c.opts.Follow && (isAbsent(f.err) || isShort(f.err)):
+	case f.err != nil:
+		return c.retry(ctx, f)
+	case stalled:
+		c.pace.collide()
+		c.opts.warn("restore_command stood still for %s beside other fetches and worked alone, so it now runs one at a time", name)
+	case early != nil && early.crowded && !early.asked && !c.opts.Follow:
+		c.pace.collide()
+		c.opts.warn("restore_command failed for %s beside other fetches and worked alone, so it now runs one at a time: %v", name, early.err)
+	}
+	return f, nil
+}
+
+// retry repeats a failed fetch if the failure may pass, or to learn whether what
+// it left is the only copy. It returns the fetch that counts.
+func (c *Command) retry(ctx context.Context, f *fetch) (*fetch, error) {
+	name, mayPass := f.name, isAbsent(f.err) || isShort(f.err)
+	switch {
+	case mayPass && c.opts.Follow, !mayPass && len(c.store.remains[name]) == 0:
 		return f, nil
-	case !isAbsent(f.err) && !isShort(f.err) && len(c.store.remains[name]) == 0:
-		return f, nil // with remains, a second try shows whether they are the only copy
 	case !isHistory(name) || !c.lesson.matches(f):
 		time.Sleep(retryPause)
 	}
@@ -249,20 +258,20 @@ func (c *Command) insist(ctx context.Context, name string) (*fetch, error) {
 // awaitEarly waits for the running fetch of a file. It ends all fetches if they
 // stand still for far longer than any has taken: a tool that keeps a queue of its
 // own can wait a minute for a file that another call has removed from it.
-func (c *Command) awaitEarly(ctx context.Context, name string) error {
+func (c *Command) awaitEarly(ctx context.Context, name string) (stalled bool, err error) {
 	for f := c.fetching(name); f != nil; f = c.fetching(name) {
 		before := len(c.running)
 		patient, cancel := context.WithTimeout(ctx, max(leastPatience, 10*c.slowest))
 		c.wait(patient, f)
 		cancel()
 		if err := c.interrupted(ctx, name); err != nil {
-			return err
+			return false, err
 		}
-		if f.crowded && len(c.running) == before {
+		if stalled = f.crowded && len(c.running) == before; stalled {
 			c.abandon(ctx)
 		}
 	}
-	return nil
+	return stalled, nil
 }
 
 // mayOverlap reports whether fetches can run ahead without risk to the only copy.

@@ -35,8 +35,11 @@ func (c *Command) refetch(ctx context.Context, names []string) ([]*fetch, error)
 	}
 	trials, err := c.together(ctx, names, true, width)
 	for i := 0; i < len(trials) && err == nil; i++ {
-		if trials[i].err != nil {
-			trials[i], err = c.alone(ctx, trials[i].name, true)
+		if trials[i].err == nil {
+			continue
+		}
+		if trials[i], err = c.alone(ctx, trials[i].name, true); err == nil && isAbsent(trials[i].err) && !c.lesson.matches(trials[i]) {
+			break // the source is down, and each further try may take minutes
 		}
 	}
 	return trials, err
@@ -119,6 +122,7 @@ func (c *Command) drop(name string) error {
 func (c *Command) shedBehind(ctx context.Context, current string) error {
 	free := c.store.spool.free()
 	tight := free < 2*roomForFetch*int64(c.size) || c.heldBytes() > 3*free
+	c.squeezed = c.squeezed || tight && c.heldBytes() > int64(c.size)
 	if !c.opts.Provisional && !tight || c.consumes {
 		return nil
 	}
@@ -139,8 +143,9 @@ func (c *Command) heldBytes() int64 {
 func (c *Command) measure() { c.crowded = c.store.spool != nil && c.heldBytes() > c.store.spool.free() }
 
 // Crowded reports whether held files take over half of the room that their volume
-// would otherwise have, so that it is time for a restartpoint and a Release.
-func (c *Command) Crowded() bool { return c.crowded }
+// would otherwise have, or have nearly filled it since the last Release. It is then
+// time for a restartpoint.
+func (c *Command) Crowded() bool { return c.crowded || c.squeezed }
 
 // Release deletes the held segments of a history that end at or before a position,
 // which pg_control must have passed.
@@ -161,6 +166,7 @@ func (c *Command) Release(h wal.History, before wal.LSN) error {
 		c.witness = "" // archive_cleanup_command may now remove it
 	}
 	c.consumed.forget(passed)
+	c.squeezed = false
 	c.measure()
 	return errors.Join(errs...)
 }

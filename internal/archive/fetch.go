@@ -173,7 +173,9 @@ func (c *Command) collect(ctx context.Context) {
 				c.rescue(ctx, f.name, true)
 			}
 		default:
-			c.failed[f.name] = f
+			if !errors.Is(f.err, context.Canceled) {
+				c.failed[f.name] = f
+			}
 			for _, r := range f.left {
 				c.store.addRemnant(f.name, r)
 			}

@@ -34,17 +34,27 @@ func newScope(dataDir string) *scope {
 const unresolved = "\x00"
 
 func (s *scope) resolve(word *syntax.Word) string {
-	if word == nil {
-		return ""
-	}
-	fields, err := expand.Fields(&expand.Config{Env: expand.ListEnviron(s.vars...), NoUnset: true, ProcSubst: noProcess}, word)
+	fields, err := expand.Fields(s.config(), word)
 	if err != nil || len(fields) != 1 {
 		return unresolved
 	}
 	return fields[0]
 }
 
-func noProcess(*syntax.ProcSubst) (string, error) { return unresolved, nil }
+// assign sets a variable, and returns its value.
+func (s *scope) assign(a *syntax.Assign) string {
+	value, err := expand.Literal(s.config(), a.Value)
+	if err != nil {
+		value = unresolved
+	}
+	s.vars = append(s.vars, a.Name.Value+"="+value)
+	return value
+}
+
+func (s *scope) config() *expand.Config {
+	noProcess := func(*syntax.ProcSubst) (string, error) { return unresolved, nil }
+	return &expand.Config{Env: expand.ListEnviron(s.vars...), NoUnset: true, ProcSubst: noProcess}
+}
 
 func (s *scope) words(call *syntax.CallExpr) (words []string) {
 	for _, arg := range call.Args {
@@ -87,7 +97,7 @@ func (f *folderFinder) walk(script string) {
 		switch node := node.(type) {
 		case *syntax.Assign:
 			if node.Name != nil {
-				f.vars = append(f.vars, node.Name.Value+"="+f.resolve(node.Value))
+				f.note(f.assign(node), false)
 			}
 		case *syntax.Redirect:
 			f.note(f.resolve(node.Word), node.Op != syntax.RdrIn)
