@@ -21,7 +21,6 @@ const (
 	probeInterval    = 30 * time.Second // between probes for a gap, when following
 	serialProbes     = 3
 	parallelProbes   = 8
-	leastPatience    = 3 * time.Second // with fetches that all stand still
 )
 
 // Command is a source that runs a restore_command. Three facts shape it:
@@ -209,21 +208,21 @@ func (c *Command) useSpare(ctx context.Context, f *fetch) bool {
 // insist waits for a fetch made ahead of need, if there is one. Failing that it
 // runs the command alone: twice, unless a miss is what it expects.
 func (c *Command) insist(ctx context.Context, name string) (*fetch, error) {
-	stalled, err := c.awaitEarly(ctx, name)
-	if err != nil || c.store.held[name] != nil {
-		return nil, err
+	if f := c.fetching(name); f != nil {
+		if err := c.wait(ctx, f); err != nil {
+			return nil, err
+		}
+	}
+	if c.store.held[name] != nil {
+		return nil, nil
 	}
 	early := c.failed[name]
 	f, err := c.alone(ctx, name, false)
-	if err != nil {
-		return nil, err
-	}
 	switch {
+	case err != nil:
+		return nil, err
 	case f.err != nil:
 		return c.retry(ctx, f)
-	case stalled:
-		c.pace.collide()
-		c.opts.warn("restore_command stood still for %s beside other fetches and worked alone, so it now runs one at a time", name)
 	case early != nil && early.crowded && !early.asked && !c.opts.Follow:
 		c.pace.collide()
 		c.opts.warn("restore_command failed for %s beside other fetches and worked alone, so it now runs one at a time: %v", name, early.err)
@@ -253,25 +252,6 @@ func (c *Command) retry(ctx context.Context, f *fetch) (*fetch, error) {
 		return f, nil
 	}
 	return second, nil
-}
-
-// awaitEarly waits for the running fetch of a file. It ends all fetches if they
-// stand still for far longer than any has taken: a tool that keeps a queue of its
-// own can wait a minute for a file that another call has removed from it.
-func (c *Command) awaitEarly(ctx context.Context, name string) (stalled bool, err error) {
-	for f := c.fetching(name); f != nil; f = c.fetching(name) {
-		before := len(c.running)
-		patient, cancel := context.WithTimeout(ctx, max(leastPatience, 10*c.slowest))
-		c.wait(patient, f)
-		cancel()
-		if err := c.interrupted(ctx, name); err != nil {
-			return false, err
-		}
-		if stalled = f.crowded && len(c.running) == before; stalled {
-			c.abandon(ctx)
-		}
-	}
-	return stalled, nil
 }
 
 // mayOverlap reports whether fetches can run ahead without risk to the only copy.
@@ -319,6 +299,11 @@ func (c *Command) Later(ctx context.Context, tli wal.Timeline, start wal.LSN) ([
 		names = append(names, c.nameAfter(id, i+1))
 	}
 	probes, err := c.together(ctx, names, false, width)
+	if err == nil && slices.ContainsFunc(probes, func(f *fetch) bool { return errors.Is(f.err, context.Canceled) }) {
+		// They stood still, and so have shown nothing.
+		names = slices.DeleteFunc(names, func(name string) bool { return c.store.held[name] != nil })
+		probes, err = c.together(ctx, names, false, 1)
+	}
 	found := c.fetchedAfter(id)
 	for _, f := range probes {
 		if err == nil && len(found) == 0 && errors.Is(f.err, syscall.ENOSPC) {

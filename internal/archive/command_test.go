@@ -150,7 +150,7 @@ func TestFetchesOverlapWithinTheBound(t *testing.T) {
 
 func TestFetchesThatBlockEachOther(t *testing.T) {
 	t.Parallel()
-	command := `mkdir lock 2>/dev/null || case %f in 00000001*) exec sleep 600;; *) exit 1;; esac; sleep 0.02; cp archive/%f %p; r=$?; rmdir lock; exit $r`
+	command := `mkdir lock 2>/dev/null || case %f in 00000001*) exec sleep 600;; *) exit 1;; esac; trap 'rmdir lock' EXIT; trap exit TERM; sleep 0.1; cp archive/%f %p`
 	var warnings []string
 	src := openCommandIn(t, dataDir(t, upTo(6)...), command, Options{Warn: func(m string) { warnings = append(warnings, m) }})
 	for _, n := range upTo(6) {

@@ -215,8 +215,8 @@ func (c *Command) Close() error {
 	}
 	c.closed = true
 	ctx := context.Background()
+	c.abandon(ctx)
 	c.stop()
-	c.drain(ctx)
 	if c.shell != nil {
 		c.shell.close()
 	}

@@ -184,18 +184,37 @@ func (c *Command) collect(ctx context.Context) {
 	})
 }
 
-// wait returns an error only if ctx ends first. It names the file that the
-// caller asked for.
+// wait returns an error only if ctx ends first.
 func (c *Command) wait(ctx context.Context, fetches ...*fetch) error {
 	defer c.collect(ctx)
-	for _, f := range fetches {
-		select {
-		case <-f.done:
-		case <-ctx.Done():
-			return c.interrupted(ctx, f.name)
+	for _, f := range slices.Clone(fetches) {
+		for !f.finished() {
+			c.collect(ctx)
+			select {
+			case <-f.done:
+			case <-ctx.Done():
+				return c.interrupted(ctx, f.name)
+			case <-time.After(max(leastPatience, 10*c.slowest)):
+				c.unblock(ctx, f)
+			}
 		}
 	}
 	return nil
+}
+
+// leastPatience is how long fetches may all stand still, however quick the others were.
+const leastPatience = 3 * time.Second
+
+// unblock ends the fetches if they overlap and none has finished for far longer
+// than any delivery took. A tool that keeps a queue of its own can wait a minute
+// for a file that another call has removed from it.
+func (c *Command) unblock(ctx context.Context, f *fetch) {
+	if !f.crowded || !c.delivered || slices.ContainsFunc(c.running, (*fetch).finished) {
+		return
+	}
+	c.abandon(ctx)
+	c.pace.collide()
+	c.opts.warn("restore_command stood still for %s beside other fetches, so it now runs one at a time", f.name)
 }
 
 func (c *Command) interrupted(ctx context.Context, name string) error {
@@ -238,7 +257,10 @@ func (c *Command) together(ctx context.Context, names []string, trial bool, widt
 // abandon ends the fetches that are running.
 func (c *Command) abandon(ctx context.Context) {
 	c.stop()
-	c.drain(context.WithoutCancel(ctx))
+	for _, f := range c.running {
+		<-f.done
+	}
+	c.collect(ctx)
 	c.ctx, c.stop = context.WithCancel(context.Background())
 }
 
