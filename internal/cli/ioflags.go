@@ -27,6 +27,9 @@ type ioFlags struct {
 func addIOFlags(cmd *cobra.Command) *ioFlags {
 	f := &ioFlags{memory: machine.DefaultMemory(), jobs: runtime.GOMAXPROCS(0)}
 	c, flags := &f.config, new(pflag.FlagSet)
+	if machine.CheckMemory(64<<20) != nil {
+		c.Concurrency = 4 // the usual read-ahead alone might not fit
+	}
 	flags.Var(choiceValue(&c.Method, []string{"auto", "sync", "worker", "io_uring"}, aio.Auto, aio.Sync, aio.Worker, aio.IOUring),
 		"io-method", "the I/O `method`: auto, sync, worker or io_uring")
 	flags.Var(combineValue(&c.CombineLimit), "io-combine-limit", "largest single read or write, 8kB to 1MB; a bare number counts blocks")

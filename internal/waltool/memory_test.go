@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/bench"
 	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/waltool"
 )
 
 func TestLargeRecordsAndLimitsOnMemory(t *testing.T) {
@@ -24,6 +25,11 @@ func TestLargeRecordsAndLimitsOnMemory(t *testing.T) {
 	c.Crash()
 	c.Flip(file, 5000) // which makes verify read the WAL
 	commands := [][]string{{"wal", "dump", c.Dir}, {"wal", "stats", c.Dir}, {"wal", "verify", c.Dir}, {"verify", "-D", c.Dir}, {"recover", "--dry-run", "-D", c.Dir}}
+
+	// Counting in parallel stops at each of them, and goes on after it.
+	if got, want := result[waltool.Stats](t, 0, "stats", c.Dir, "--jobs", "2"), result[waltool.Stats](t, 0, "stats", c.Dir, "--jobs", "1"); got.Tally != want.Tally {
+		t.Errorf("two jobs count %+v, and one %+v", got.Tally, want.Tally)
+	}
 
 	limited := func(limit string, args ...string) pgtest.Output {
 		script := []string{"-c", "ulimit " + limit + ` && exec "$0" "$@"`, pgtest.Binary(t)}
