@@ -7,7 +7,7 @@ import (
 	"math"
 	"os"
 	"strconv"
-	"sync"
+	"sync/atomic"
 
 	"github.com/pgahead/pgahead/aio"
 )
@@ -42,34 +42,25 @@ type FileOptions struct {
 	Verify func(block Block, page []byte) error
 }
 
-// maxOpenSegments is how many descriptors a File keeps when they are idle.
-const maxOpenSegments = 128
-
 // A File is a sequence of pages that nobody changes while it is open.
 type File struct {
 	pool    *Pool
 	id      uint64
 	path    string
 	options FileOptions
-	closed  bool // under pool.mu
-
-	mu       sync.Mutex
-	segments map[int64]*segment // nil once closed
+	closed  atomic.Bool // set under pool.mu
 }
 
-type segment struct {
-	file  *aio.File
-	reads int // in flight
-}
-
-// Open opens the first segment of a file for reading. The others are opened when needed.
+// Open opens the first segment of a file for reading. The others are opened when
+// needed. A pool may have any number of files: it keeps to a quarter of the
+// process's descriptors, and opens a segment again if it had to close it.
 func (p *Pool) Open(path string, options FileOptions) (*File, error) {
 	if options.SegmentBlocks < 0 {
 		return nil, fmt.Errorf("%s: a segment cannot have %d blocks", path, options.SegmentBlocks)
 	}
 	p.mu.Lock()
 	p.files++
-	f := &File{pool: p, id: p.files, path: path, options: options, segments: map[int64]*segment{}}
+	f := &File{pool: p, id: p.files, path: path, options: options}
 	p.mu.Unlock()
 	s, _, err := f.borrow(0)
 	if err != nil {
@@ -109,7 +100,7 @@ func (f *File) pin(block Block, ahead bool) (b *Buffer, hit bool, err error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if f.closed || p.closed {
+	if f.closed.Load() || p.closed {
 		return nil, false, f.pageError(block, os.ErrClosed)
 	}
 	switch b = p.find(f, block); {
@@ -135,24 +126,17 @@ func (f *File) pin(block Block, ahead bool) (b *Buffer, hit bool, err error) {
 
 // Close forgets the file's pages and closes its segments. Buffers that are
 // pinned stay valid until they are released.
-func (f *File) Close() (err error) {
+func (f *File) Close() error {
 	p := f.pool
 	p.mu.Lock()
-	f.closed = true
+	f.closed.Store(true)
 	for i := range p.buffers {
 		if b := &p.buffers[i]; b.file == f && b.pins == 0 {
 			p.drop(b)
 		}
 	}
 	p.mu.Unlock()
-	f.mu.Lock()
-	segments := f.segments
-	f.segments = nil
-	f.mu.Unlock()
-	for _, s := range segments {
-		err = errors.Join(err, s.file.Close())
-	}
-	return err
+	return p.segments.close(f)
 }
 
 // addressable reports whether a block's offset can be expressed at all.
@@ -176,47 +160,6 @@ func (f *File) segmentPath(n int64) string {
 		return f.path
 	}
 	return f.path + "." + strconv.FormatInt(n, 10)
-}
-
-// borrow returns a block's segment, which stays open until giveBack, and its offset there.
-func (f *File) borrow(block Block) (*segment, int64, error) {
-	n, within := f.locate(block)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.segments == nil {
-		return nil, 0, os.ErrClosed
-	}
-	s := f.segments[n]
-	if s == nil {
-		f.trimSegments()
-		file, err := f.pool.engine.Open(f.segmentPath(n), os.O_RDONLY, 0)
-		if err != nil {
-			return nil, 0, err
-		}
-		s = &segment{file: file}
-		f.segments[n] = s
-	}
-	s.reads++
-	return s, int64(within) * int64(f.pool.pageSize), nil
-}
-
-func (f *File) giveBack(s *segment) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	s.reads--
-}
-
-// trimSegments closes idle segments, at random, to make room for another.
-func (f *File) trimSegments() {
-	for n, s := range f.segments {
-		if len(f.segments) < maxOpenSegments {
-			return
-		}
-		if s.reads == 0 {
-			s.file.Close() // it was only read, so nothing can be lost
-			delete(f.segments, n)
-		}
-	}
 }
 
 func (f *File) verify(block Block, page []byte) error {

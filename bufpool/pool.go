@@ -54,6 +54,7 @@ type Pool struct {
 	buffers  []Buffer
 	reads    sync.Pool    // of *combinedRead, for single pages
 	readers  atomic.Int64 // that look ahead
+	segments segments
 
 	mu      sync.Mutex
 	buckets []*Buffer // a chained hash table of the buffers that belong to a block
@@ -79,6 +80,7 @@ func New(e *aio.Engine, c Config) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{engine: e, arena: arena, pageSize: pageSize, buffers: make([]Buffer, n), buckets: make([]*Buffer, 1<<bits.Len(uint(n)))}
+	p.segments.limit, p.segments.open = segmentLimit(), map[segmentName]*segment{}
 	p.reads.New = func() any { return new(combinedRead) }
 	for i := range p.buffers {
 		p.buffers[i].pool = p
@@ -173,7 +175,7 @@ func (p *Pool) unpin(b *Buffer) {
 	if b.pins--; b.pins > 0 {
 		return
 	}
-	if s := b.getState(); (s == valid || s == unverified) && !b.file.closed {
+	if s := b.getState(); (s == valid || s == unverified) && !b.file.closed.Load() {
 		p.idle.keep(b)
 		return
 	}

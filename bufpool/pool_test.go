@@ -243,8 +243,9 @@ func TestPins(t *testing.T) {
 }
 
 func TestManyGoroutinesAndSegments(t *testing.T) {
-	const blocks = 4 * maxOpenSegments
+	const limit, blocks = 32, 512
 	f := open(t, aio.Config{}, 32, blocks, FileOptions{SegmentBlocks: 2})
+	f.pool.segments.limit = limit
 	var wg sync.WaitGroup
 	for g := range uint64(16) {
 		wg.Go(func() {
@@ -255,7 +256,7 @@ func TestManyGoroutinesAndSegments(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	if len(f.segments) > maxOpenSegments {
-		t.Errorf("%d segments are open", len(f.segments))
+	if open := len(f.pool.segments.open); open > limit {
+		t.Errorf("%d segments are open", open)
 	}
 }

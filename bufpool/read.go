@@ -64,7 +64,7 @@ func (r *combinedRead) claim(blocks []Block) (covered int, err error) {
 	f, p := r.file, r.file.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if f.closed || p.closed {
+	if f.closed.Load() || p.closed {
 		return 0, os.ErrClosed
 	}
 	wanted := 0 // buffers up to the last of blocks that is covered
