@@ -68,7 +68,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetErr(stderr)
 	cmd, err := root.ExecuteContextC(ctx)
 	a.json = a.json || slices.Contains(args, "--json") // parsing stops at a bad flag
-	return a.exit(cmd, err)
+	return a.exit(cmd, adviseOnSwitches(cmd, args, err))
 }
 
 // Commands returns the tree of commands, for describing rather than running.

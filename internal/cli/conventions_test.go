@@ -45,6 +45,10 @@ func TestMisuseIsStatus2(t *testing.T) {
 		"verify --io-concurrency=1001": "0 to 1000", "verify --io-concurrency=-1": "0 to 1000", "verify --io-workers=0": "from 1",
 		"recover /": "with -D", "wal dump": "PATH is missing", "wal dmup x": "it has dump, stats, verify", "scan -d db a b": `argument "b"`,
 		"recover --target-xid=1 --target-name=a": "--target-xid and --target-name do not", "recover --archive=a --restore-command=b": "--archive and",
+		"recover --target-inclusive false": "write --target-inclusive=false", "recover --target-inclusive=off": "write --target-inclusive=false",
+		"recover --promote YES -D x": "write --promote=true", "scan -d db --header false t": "write --header=false", "diff -q 1 a b": "write --quiet=true",
+		"--json true verify": "write --json=true", "wal --json on dump": "write --json=true", "wal dump x --follow f": "write --follow=false",
+		"scan -d db --count t u": `argument "u"`, "scan -d --count true u": `argument "u"`,
 		"tune --duration=30": "30s", "bench index --prepare --scale=1": "add --dir",
 		"verify --memory=32": "at least 1 MB", "verify --memory=lots": "not a size", "verify --jobs=0": "from 1", "verify --max-bandwidth=125": "bytes",
 	} {

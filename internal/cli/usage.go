@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,8 +26,60 @@ func takes(names ...string) cobra.PositionalArgs {
 		if info, err := os.Stat(extra); err == nil && info.IsDir() && cmd.Flags().Lookup("pgdata") != nil {
 			return fmt.Errorf("unexpected argument %q; name a data directory with -D", extra)
 		}
-		return fmt.Errorf("unexpected argument %q", extra)
+		return unexpectedArgument(extra)
 	}
+}
+
+type unexpectedArgument string
+
+func (e unexpectedArgument) Error() string { return fmt.Sprintf("unexpected argument %q", string(e)) }
+
+// truths has the ways in which people and PostgreSQL write a boolean.
+var truths = map[string]bool{
+	"true": true, "t": true, "on": true, "yes": true, "y": true, "1": true,
+	"false": false, "f": false, "off": false, "no": false, "n": false, "0": false,
+}
+
+// adviseOnSwitches explains an error of usage that came from the value of a
+// boolean flag, which must be true or false and follow an equals sign.
+func adviseOnSwitches(cmd *cobra.Command, args []string, err error) error {
+	if _, ran := errors.AsType[*exitError](err); err == nil || ran && !cmd.HasSubCommands() {
+		return err
+	}
+	stray, surplus := errors.AsType[unexpectedArgument](err)
+	for i := 0; i < len(args) && args[i] != "--"; i++ {
+		name, value, joined := strings.Cut(args[i], "=")
+		flag := flagNamed(cmd, name)
+		if flag == nil {
+			continue
+		}
+		if !joined && i+1 < len(args) {
+			value = args[i+1]
+		}
+		if flag.Value.Type() != "bool" {
+			if !joined && flag.NoOptDefVal == "" {
+				i++
+			}
+			continue
+		}
+		truth, known := truths[strings.ToLower(value)]
+		// One letter may as well be a table's name, unless it is the argument too many.
+		apart := !joined && (cmd.HasSubCommands() || surplus && (len(value) > 1 || value < "a" || value == string(stray)))
+		if _, misspelt := strconv.ParseBool(value); known && (apart || joined && misspelt != nil) {
+			return fmt.Errorf("%s takes true or false after an equals sign: write --%s=%t", name, flag.Name, truth)
+		}
+	}
+	return err
+}
+
+// flagNamed returns the flag that a word such as --quiet or -q names, or nil.
+func flagNamed(cmd *cobra.Command, word string) *pflag.Flag {
+	if long, ok := strings.CutPrefix(word, "--"); ok {
+		return cmd.Flag(long)
+	} else if len(word) == 2 && word[0] == '-' {
+		return cmp.Or(cmd.Flags().ShorthandLookup(word[1:]), cmd.Root().PersistentFlags().ShorthandLookup(word[1:]))
+	}
+	return nil
 }
 
 // atMostOne fails if two of the named flags were given.
