@@ -10,7 +10,7 @@ import (
 )
 
 // names says whose files are, where the catalogs can be read: no server runs,
-// no WAL is left to replay, and they are not damaged themselves. It reads them
+// no WAL is left to replay, and their own rows are not damaged. It reads them
 // only when asked, and keeps one database's at a time.
 type names struct {
 	dir     *datadir.Dir
@@ -29,7 +29,7 @@ func (n *names) find(ctx context.Context, files wal.Relation) (*catalog.Database
 	if !n.opened {
 		n.opened = true
 		if n.cluster, _ = scan.Open(ctx, n.dir, n.options); n.cluster != nil {
-			n.databases, _ = n.cluster.Catalogs().Databases(ctx)
+			n.databases, _, _ = n.cluster.Catalogs().Databases(ctx)
 		}
 	}
 	for i := range n.databases {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/internal/diff"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/quote"
 	"github.com/pgahead/pgahead/internal/units"
 )
@@ -39,6 +40,14 @@ The exit status is 0 if they are the same and 1 if they differ.`,
 				}
 			}
 		}
+		for _, path := range dirs {
+			if dir, err := datadir.Open(path); err != nil {
+				return refused(fmt.Errorf("%w: %w", diff.ErrRefused, err))
+			} else if err := checkOwn(cmd.Context(), dir); err != nil {
+				return err
+			}
+		}
+		flags.fitOpenFiles()
 		engine, err := flags.engine(a)
 		if err != nil {
 			return err

@@ -44,6 +44,9 @@ recovery_prefetch to off.`,
 		if opt.Dir, opt.ConfigFile, err = where.open(); err != nil {
 			return err
 		}
+		if err := checkOwn(cmd.Context(), opt.Dir); err != nil {
+			return err
+		}
 		if opt.Engine, err = flags.engine(a); err != nil {
 			return err
 		}

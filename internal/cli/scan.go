@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/scan"
+	"github.com/pgahead/pgahead/internal/tablespace"
 	"github.com/pgahead/pgahead/internal/units"
 )
 
@@ -36,7 +37,7 @@ TABLE and the names in --columns are read as SQL reads them: public.t or
 and --to are inclusive bounds on its first column.
 
 Damage stops the scan with status 3. With --skip-damaged it goes on, and the
-status is 1 if anything was left out.`,
+status is 1 if anything was left out. So it is for a --list that may be incomplete.`,
 		Example: `  pgahead scan -D data --list
   pgahead scan -D data -d shop orders --format csv --header > orders.csv
   pgahead scan -D data -d shop orders --index orders_pkey --from 1000 --to 2000`,
@@ -68,7 +69,7 @@ status is 1 if anything was left out.`,
 			if err != nil {
 				return refusedUnlessStopped(ctx, err)
 			}
-			return a.reportList(databases)
+			return a.reportList(databases, cluster.Damage())
 		}
 		return a.export(ctx, cluster, engine, f, start)
 	}
@@ -174,13 +175,17 @@ func (a *app) export(ctx context.Context, cluster *scan.Cluster, engine *aio.Eng
 	}
 	result, err := plan.Run(ctx, out)
 	finish()
-	if err != nil {
+	if errors.Is(err, tablespace.ErrForeign) && (result.Rows == 0 && !request.Header || request.Count) {
+		return refused(err)
+	} else if err != nil {
 		return adviseOnDamage(err, result.Rows)
 	}
-	if err := a.reportScan(summarizeScan(result, engine, time.Since(start)), f); err != nil || named == 0 {
+	if err := a.reportScan(summarizeScan(result, engine, time.Since(start)), f); err != nil || named == 0 && result.SkippedParts == 0 {
 		return err
 	}
-	a.warnf("left out %s and %s", units.Count(result.SkippedPages, "damaged page"), units.Count(result.SkippedRows, "damaged row"))
+	if named > 0 {
+		a.warnf("left out %s and %s", units.Count(result.SkippedPages, "damaged page"), units.Count(result.SkippedRows, "damaged row"))
+	}
 	return errFound
 }
 

@@ -21,6 +21,7 @@ type scanSummary struct {
 	IndexOnlyRows int64         `json:"index_only_rows"`
 	SkippedPages  int64         `json:"skipped_pages"`
 	SkippedRows   int64         `json:"skipped_rows"`
+	SkippedParts  int64         `json:"skipped_parts"`
 	Seconds       float64       `json:"seconds"`
 	Buffers       []scanBuffers `json:"buffers"`
 	IO            ioSummary     `json:"io"`
@@ -40,7 +41,7 @@ type scanBuffers struct {
 }
 
 func summarizeScan(r scan.Result, engine *aio.Engine, elapsed time.Duration) scanSummary {
-	summary := scanSummary{r.Rows, r.FromIndex, r.SkippedPages, r.SkippedRows, elapsed.Seconds(), nil, summarizeIO(engine)}
+	summary := scanSummary{r.Rows, r.FromIndex, r.SkippedPages, r.SkippedRows, r.SkippedParts, elapsed.Seconds(), nil, summarizeIO(engine)}
 	add := func(of string, s readstream.Stats) {
 		summary.Buffers = append(summary.Buffers, scanBuffers{
 			of, s.Hits, s.Reads, s.IOs, int64(s.MeanIOSize() * page.Size), s.Waits, s.IOTime.Seconds(), s.MeanDistance(), s.MaxDistance,
@@ -78,15 +79,15 @@ func (a *app) reportScan(s scanSummary, f *scanFlags) error {
 	return w.Flush()
 }
 
-func (a *app) reportList(databases []scan.Database) error {
-	return a.result(map[string]any{"databases": databases}, func(out io.Writer) {
+func (a *app) reportList(databases []scan.Database, damage []string) error {
+	return a.verdict(map[string]any{"databases": databases, "damage": damage}, func(out io.Writer) {
 		w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 		defer w.Flush()
 		line := func(indent, name string, bytes int64, kind ...string) {
 			fmt.Fprintf(w, "%s%s\t%10s\t%s\n", indent, quote.Printable(name), units.Size(bytes), strings.Join(kind, " "))
 		}
 		for _, db := range databases {
-			line("", db.Name, db.Bytes, "database,", db.Encoding)
+			line("", db.Name, db.Bytes, append(wordIf(db.Unreadable != "", "unreadable"), "database,", db.Encoding)...)
 			for _, t := range db.Tables {
 				line("  ", t.Name, t.Bytes, append(wordIf(t.Unlogged, "unlogged"), t.Kind)...)
 				for _, x := range t.Indexes {
@@ -95,7 +96,7 @@ func (a *app) reportList(databases []scan.Database) error {
 				}
 			}
 		}
-	})
+	}, len(damage))
 }
 
 func wordIf(condition bool, word string) []string {

@@ -39,6 +39,10 @@ The exit status is 0 if there is no damage and 1 if there is.`,
 		if err != nil {
 			return err
 		}
+		if err := checkOwn(cmd.Context(), dir); err != nil {
+			return err
+		}
+		flags.fitOpenFiles()
 		engine, err := flags.engine(a)
 		if err != nil {
 			return err

@@ -34,7 +34,7 @@ func TestCommand(t *testing.T) {
 	c.Exec(`create table t (id int primary key, "=Note" text, amount numeric);
 		insert into t values (1, '=1+1', -2.5), (2, ' @x, y', null), (3, 'plain', 7), (-4, '', 0);
 		create table places (id int, spot point, "Area" circle[], half int generated always as (id / 2) virtual);
-		insert into places (id) values (1);
+		insert into places (id) values (1); create table spots (spot point);
 		create view v as select 1; create schema s; create table s."Hidden" ();
 		create materialized view unfilled as select 1 with no data; create table broken as select generate_series(1, 300) n`)
 	broken := c.Path(c.Value("select pg_relation_filepath('broken')"))
@@ -67,7 +67,9 @@ func TestCommand(t *testing.T) {
 		{"t --columns id --limit 1 --explain", 0, "1\n", `.*hit +read +I/Os +mean size +waits +I/O time +look-ahead distance\n +table +0 +1 +1 .*total time.*`},
 		{"--list", 0, `postgres .*database, UTF8\n.*  public.t +16 kB +table\n    t_pkey +16 kB +B-tree index\n.*s."Hidden".*`, ""},
 		{"places", 2, "", `.*column spot: .*point.*column "Area": .*circle.*--columns id\n`},
-		{"places --columns half", 2, "", `.*column half: it is computed.*`},
+		{"places --columns half", 2, "", `.*column half: it is computed.*--columns id\n`},
+		{"spots", 2, "", `.*no column of it can be printed.* --count\n`},
+		{"spots --columns spot --count", 0, "0\n", ""},
 		{"t --columns nope", 2, "", `.*no column nope; it has id, "=Note", amount\n`},
 		{"hidden", 2, "", `.*did you mean s."Hidden"\?\n`},
 		{`"open`, 2, "", `.*not a name.*`},
@@ -100,7 +102,7 @@ func TestCommand(t *testing.T) {
 	}
 	var listed struct{ Databases []Database }
 	out = pgtest.Pgahead(t, "scan", "-D", c.Dir, "--list", "--json")
-	if err := json.Unmarshal([]byte(out.Stdout), &listed); err != nil || len(listed.Databases) != 3 || len(listed.Databases[0].Tables) != 5 {
+	if err := json.Unmarshal([]byte(out.Stdout), &listed); err != nil || len(listed.Databases) != 3 || len(listed.Databases[0].Tables) != 6 {
 		t.Errorf("%v: %s%s", err, out.Stdout, out.Stderr)
 	}
 	same(t, "the directory", snapshot(t, c.Path("base", "5"))+snapshot(t, c.Path("global"))+snapshot(t, c.Path("pg_xact")), before)

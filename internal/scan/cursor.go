@@ -199,7 +199,7 @@ func (c *cursor) close() readstream.Stats {
 	if c.stream != nil {
 		c.stream.Close()
 		c.stats.Add(c.stream.Stats())
-		c.stream = nil
+		c.stream, c.expected.Buffer = nil, nil
 	}
 	return c.stats
 }

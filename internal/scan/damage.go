@@ -9,6 +9,7 @@ import (
 
 	"github.com/pgahead/pgahead/bufpool"
 	"github.com/pgahead/pgahead/internal/pg/tuple"
+	"github.com/pgahead/pgahead/internal/tablespace"
 	"github.com/pgahead/pgahead/page"
 )
 
@@ -36,7 +37,8 @@ func (e *DamageError) Unwrap() error { return e.Err }
 var ErrIndexDamaged = errors.New("the index is damaged")
 
 // damage blames a tuple of the fork, or with slot 0 a page, for err. It passes
-// through nil, an interrupt, and any failure that is the machine's and not the data's.
+// through nil, an interrupt, and another cluster's page, and any failure that is the
+// machine's and not the data's.
 func (f *fork) damage(id tuple.ID, err error) error {
 	if err == nil {
 		return nil
@@ -48,7 +50,7 @@ func (f *fork) damage(id tuple.ID, err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	if errors.Is(err, bufpool.ErrExhausted) || fromSystem && errno != syscall.EIO && !errors.Is(errno, fs.ErrNotExist) {
+	if errors.Is(err, bufpool.ErrExhausted) || errors.Is(err, tablespace.ErrForeign) || fromSystem && errno != syscall.EIO && !errors.Is(errno, fs.ErrNotExist) {
 		return fmt.Errorf("%s: block %d: %w", f.name, id.Block, err)
 	}
 	return &DamageError{Relation: f.name, File: f.path(id.Block), Block: id.Block, Slot: id.Slot, Err: err}

@@ -35,7 +35,7 @@ func newVictim(t *testing.T) *victim {
 		`create table big (id int, s text);
 		insert into big select id, (select string_agg(repeat(md5(id || '/' || x), 3), '') from generate_series(1, 900) x) from generate_series(1, 3) id`)
 	for name, relation := range map[string]string{
-		"t": "'t'", "index": "'t_pkey'", "big": "'big'", "pg_class": "'pg_class'",
+		"t": "'t'", "index": "'t_pkey'", "big": "'big'",
 		"toast":       "(select reltoastrelid from pg_class where relname = 'big')",
 		"toast index": "(select indexrelid from pg_index, pg_class where indrelid = reltoastrelid and relname = 'big')",
 	} {
@@ -238,7 +238,7 @@ func (v *victim) testUnlinkedLeaves(t *testing.T) {
 }
 
 func (v *victim) testCatalogs(t *testing.T) {
-	for _, file := range []string{"global/pg_filenode.map", "base/5/pg_filenode.map", v.files["pg_class"]} {
+	for _, file := range []string{"global/pg_filenode.map", "base/5/pg_filenode.map"} {
 		t.Run(file, func(t *testing.T) {
 			v.edit(t, file, func(data []byte) []byte { data[100] ^= 1; return data })
 			refusal(t, open(t, v.Dir, 0), Request{Table: "t"}, file, "checksum")

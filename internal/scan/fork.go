@@ -11,6 +11,7 @@ import (
 	"github.com/pgahead/pgahead/bufpool"
 	"github.com/pgahead/pgahead/internal/pg/catalog"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/tablespace"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/readstream"
 	"github.com/pgahead/pgahead/wal"
@@ -27,6 +28,8 @@ type fork struct {
 	blocks bufpool.Block
 	// special is where a heap page's special space starts.
 	special int
+	// heldRows, if set, reports whether a page of zeros is known to have been in use.
+	heldRows func(page.Number) bool
 }
 
 // lostSegments is how many segments in a row may be missing for a later one
@@ -51,11 +54,15 @@ func (c *Cluster) openFork(name string, files wal.Relation, kind wal.Fork) (*for
 			f.blocks, missing = bufpool.Block(segment)*perSegment+bufpool.Block((info.Size()+page.Size-1)/page.Size), 0
 		}
 	}
+	horizon := tablespace.HorizonOf(c.dir, c.dir.DatabasePath(files.Tablespace, files.Database))
 	var err error
 	f.file, err = c.pool.Open(c.dir.Join(f.path(0)), bufpool.FileOptions{
 		SegmentBlocks: perSegment,
 		Verify: func(block bufpool.Block, p []byte) error {
-			return (*page.Page)(p).Verify(page.Number(block), checksums)
+			if err := (*page.Page)(p).Verify(page.Number(block), checksums); err != nil {
+				return err
+			}
+			return horizon.Check((*page.Page)(p))
 		},
 	})
 	if err != nil {
@@ -64,14 +71,29 @@ func (c *Cluster) openFork(name string, files wal.Relation, kind wal.Fork) (*for
 	return f, nil
 }
 
-// openMain opens what a server would take for a relation's main fork. After a
+// mainFork is what a server would take for a relation's main fork. After a
 // crash it would copy an unlogged relation's init fork over that.
-func (c *Cluster) openMain(name string, rel *catalog.Relation) (*fork, error) {
-	kind := wal.MainFork
+func (c *Cluster) mainFork(rel *catalog.Relation) wal.Fork {
 	if rel.Unlogged && c.crashed {
-		kind = wal.InitFork
+		return wal.InitFork
 	}
-	f, err := c.openFork(name, rel.Files, kind)
+	return wal.MainFork
+}
+
+// missingFile returns an error if a relation should have a file and has none.
+func (c *Cluster) missingFile(rel *catalog.Relation) error {
+	if rel.Files.File == 0 || rel.Temporary {
+		return nil
+	}
+	path := c.dir.ForkPath(rel.Files, c.mainFork(rel), 0)
+	if _, err := os.Stat(c.dir.Join(path)); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s, the file of %v, is missing", path, rel)
+	}
+	return nil
+}
+
+func (c *Cluster) openMain(name string, rel *catalog.Relation) (*fork, error) {
+	f, err := c.openFork(name, rel.Files, c.mainFork(rel))
 	if err == nil && rel.Kind == catalog.Sequence {
 		f.special -= 8
 	}

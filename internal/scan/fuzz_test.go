@@ -36,7 +36,7 @@ func specimens(f *testing.F) (all []specimen) {
 				all = append(all, specimen{plan, bytes.Clone(t)})
 			}
 			return nil
-		})
+		}, func(err error) { f.Error(err) })
 		if err != nil {
 			f.Fatal(err)
 		}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,6 +15,21 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pgtest"
 )
+
+// ends returns the newest and the oldest major version.
+func ends(t *testing.T) []pgtest.Install {
+	all := pgtest.Majors(t)
+	return slices.Delete(all, 1, max(len(all)-1, 1))
+}
+
+// expectRun checks a command's status, and that its errors have each of the words.
+func expectRun(t *testing.T, out pgtest.Output, status int, words ...string) string {
+	t.Helper()
+	if out.Status != status || slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(out.Stderr, w) }) {
+		t.Errorf("got status %d, want %d and %q:\n%s", out.Status, status, words, out.Stderr)
+	}
+	return out.Stdout
+}
 
 // load runs a script from testdata.
 func load(c *pgtest.Cluster, name string) {

@@ -54,6 +54,9 @@ func (f *fork) walk(stream *readstream.Stream[struct{}], o tuple.Outcomes,
 			return nil
 		}
 		p, err := f.heapPage(item.Block, item.Buffer, err)
+		if err == nil && p.IsNew() && f.heldRows != nil && f.heldRows(page.Number(item.Block)) {
+			err = f.pageDamage(page.Number(item.Block), errors.New("it is all zeros, but the visibility map shows that it was in use"))
+		}
 		if err != nil {
 			err = check(err)
 		} else {

@@ -4,7 +4,9 @@ import (
 	"container/heap"
 	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/readstream"
@@ -29,7 +31,8 @@ type source struct {
 	cursor
 	part    *part
 	number  int
-	values  [][]byte // the current entry's key columns, when merging; nil for a null
+	passes  []keyRange // after the cursor's own
+	values  [][]byte   // the current entry's key columns, when merging; nil for a null
 	scratch [][]byte
 
 	mapPage  *page.Page // a copy of one page of the visibility map
@@ -40,7 +43,8 @@ func newIndexScan(r *run) (*indexScan, error) {
 	s := &indexScan{run: r}
 	s.pacer.size.Store(int64(min(firstBatch, r.batchMemory()/page.Size)))
 	var ahead readstream.Options
-	if pins := r.cluster.pool.Pages() / 8 / max(len(r.parts), 1); pins >= 4 {
+	// A stream keeps its file open for as long as it is ahead.
+	if pins := r.cluster.pool.Pages() / 8 / max(len(r.parts), 1); pins >= 4 && len(r.parts) <= machine.OpenFiles()/8 {
 		ahead.MaxPins = pins
 	}
 	if r.request.Limit == nil {
@@ -48,13 +52,33 @@ func newIndexScan(r *run) (*indexScan, error) {
 	}
 	for i, p := range r.parts {
 		src := &source{part: p, number: i, values: make([][]byte, len(r.keys)), scratch: make([][]byte, len(r.keys))}
-		src.tree, src.ahead = tree{ctx: r.ctx, fork: p.index, keys: p.keys, backward: r.request.Backward}, ahead
+		src.tree, src.ahead = tree{ctx: r.ctx, fork: p.index, backward: r.request.Backward != p.reversed}, ahead
+		if src.passes = slices.Clone(p.passes); r.request.Backward {
+			slices.Reverse(src.passes)
+		}
 		s.sources = append(s.sources, src)
-		if err := src.seek(); err != nil {
+		if err := src.nextPass(); err != nil {
 			return s, indexError(err)
 		}
 	}
 	return s, nil
+}
+
+func (src *source) nextPass() error {
+	src.close()
+	src.keys, src.passes = src.passes[0], src.passes[1:]
+	return src.seek()
+}
+
+// next is the cursor's, through all the passes.
+func (src *source) next() (bool, error) {
+	for {
+		if ok, err := src.cursor.next(); ok || err != nil || len(src.passes) == 0 {
+			return ok, err
+		} else if err := src.nextPass(); err != nil {
+			return false, err
+		}
+	}
 }
 
 func indexError(err error) error {

@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,7 @@ type Plan struct {
 	columns []column
 	parts   []*part
 	keys    []sortKey // by which the partitions' indexes are merged
+	lacking int64     // parts that are left out, or may be
 }
 
 // column is a column of the output.
@@ -65,8 +67,9 @@ type part struct {
 	rel      *catalog.Relation
 	heapRow  shape
 	indexRel *catalog.Relation
-	indexRow shape // picks is nil unless the index has every column
-	keys     keyRange
+	indexRow shape      // picks is nil unless the index has every column
+	passes   []keyRange // through the index, in the order of a forward scan
+	reversed bool       // the index runs against the one that was asked for
 
 	// Open during a run.
 	heap, toast, toastIndex, index, visibility *fork
@@ -90,6 +93,7 @@ func (c *Cluster) Prepare(ctx context.Context, request Request) (*Plan, error) {
 	if p.catalog, err = c.catalogs().Open(ctx, db); err != nil {
 		return nil, err
 	}
+	defer func() { c.note(placeOf(db), p.catalog.Damage...) }()
 	if p.table, err = lookup(p.catalog, request.Table); err != nil {
 		return nil, err
 	}
@@ -111,13 +115,27 @@ func (p *Plan) quote(name string) string {
 }
 
 func (p *Plan) findParts(ctx context.Context) error {
-	family := p.catalog.Family(ctx, p.table)
-	if p.table.Kind == catalog.Table && len(family) > 1 && !p.request.Inherited {
+	family, only := p.catalog.Family(ctx, p.table), p.table.Kind != catalog.PartitionedTable && !p.request.Inherited
+	if only && p.table.Kind == catalog.Table && len(family) > 1 {
 		p.cluster.options.Warn("like COPY, this leaves out the tables that inherit from %s; --inherited adds their rows", p.name(p.table))
 		family = family[:1]
 	}
+	if p.table.Broken != nil {
+		return p.catalog.Damage.Explain(fmt.Errorf("%s cannot be read: %w", p.name(p.table), p.table.Broken))
+	}
 	for _, rel := range family {
+		if rel.LacksChildren != nil && !only {
+			if err := p.goWithout(rel.LacksChildren); err != nil {
+				return err
+			}
+		}
 		if rel.Kind == catalog.PartitionedTable {
+			continue
+		}
+		if lost := cmp.Or(rel.Broken, p.cluster.missingFile(rel)); lost != nil && rel != p.table {
+			if err := p.goWithout(lost); err != nil {
+				return err
+			}
 			continue
 		}
 		if why := unreadable(rel); why != "" && rel == p.table {
@@ -133,10 +151,20 @@ func (p *Plan) findParts(ctx context.Context) error {
 	return nil
 }
 
+// goWithout accepts that a part of the table is lost, if damage is to be skipped.
+func (p *Plan) goWithout(why error) error {
+	if p.request.Skip == nil {
+		return fmt.Errorf("%s may lack rows: %w; --skip-damaged reads the parts that are left", p.name(p.table), why)
+	}
+	p.cluster.options.Warn("%s may lack rows: %v", p.name(p.table), why)
+	p.lacking++
+	return nil
+}
+
 // unreadable says why a relation has no rows to export, or returns "".
 func unreadable(rel *catalog.Relation) string {
 	switch {
-	case rel.Index != nil:
+	case rel.IsIndex():
 		return "is an index: name its table, and give the index to --index"
 	case rel.Files.File == 0:
 		return fmt.Sprintf("is a %v, which stores no rows here", rel.Kind)
@@ -182,22 +210,50 @@ func (p *Plan) findColumns(ctx context.Context) error {
 	}
 	var problems, usable []string
 	for _, c := range wanted {
-		typ, err := p.catalog.ColumnType(ctx, &c)
-		if _, unsupported := errors.AsType[*catalog.UnsupportedTypeError](err); unsupported {
-			problems = append(problems, fmt.Sprintf("column %s: %v", p.quote(c.Name), err))
-		} else if err != nil {
+		typ, why, err := p.printable(ctx, &c)
+		if err != nil {
 			return err
-		} else if c.Virtual {
-			problems = append(problems, fmt.Sprintf("column %s: it is computed when it is read, and not stored", p.quote(c.Name)))
+		} else if why != "" {
+			problems = append(problems, fmt.Sprintf("column %s: %s", p.quote(c.Name), why))
 		} else {
 			usable = append(usable, p.quote(c.Name))
 			p.columns = append(p.columns, column{c.Name, typ, p.request.Format.Frames(typ)})
 		}
 	}
 	if len(problems) > 0 {
-		return fmt.Errorf("%s: %s; choose other columns with --columns %s", p.name(p.table), strings.Join(problems, "; "), quote.Shell(strings.Join(usable, ",")))
+		return fmt.Errorf("%s: %s; %s", p.name(p.table), strings.Join(problems, "; "), p.adviseColumns(ctx, usable))
 	}
 	return p.pickColumns(wanted)
+}
+
+// printable returns a column's type, or why its values cannot be printed.
+func (p *Plan) printable(ctx context.Context, c *catalog.Column) (typ *datum.Type, why string, err error) {
+	typ, err = p.catalog.ColumnType(ctx, c)
+	if _, unsupported := errors.AsType[*catalog.UnsupportedTypeError](err); unsupported {
+		return nil, err.Error(), nil
+	} else if err == nil && c.Virtual {
+		return nil, "it is computed when it is read, and not stored", nil
+	}
+	return typ, "", err
+}
+
+// adviseColumns ends with flags that work: the usable columns among those that
+// were asked for, or else among the table's.
+func (p *Plan) adviseColumns(ctx context.Context, usable []string) string {
+	if len(usable) == 0 {
+		for _, c := range p.table.Columns {
+			if c.Dropped {
+				continue
+			}
+			if _, why, err := p.printable(ctx, &c); why == "" && err == nil {
+				usable = append(usable, p.quote(c.Name))
+			}
+		}
+	}
+	if len(usable) == 0 {
+		return "no column of it can be printed, so export it from a server, or count its rows with --count"
+	}
+	return "choose other columns with --columns " + quote.Shell(strings.Join(usable, ","))
 }
 
 // pickColumns finds the columns in each part, where their order may differ.

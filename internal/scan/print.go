@@ -100,7 +100,9 @@ func (l *lane) unwrap(p *part, stored []byte) ([]byte, error) {
 	var data []byte
 	switch {
 	case err != nil:
-	case p.rel.Toast == nil || p.rel.Toast.OID != catalog.OID(pointer.Table):
+	case p.rel.Toast == nil:
+		err = fmt.Errorf("it is said to be in relation %d, but pg_class gives this table no TOAST table", pointer.Table)
+	case p.rel.Toast.OID != catalog.OID(pointer.Table):
 		err = fmt.Errorf("it is said to be in relation %d, which is not this table's TOAST table", pointer.Table)
 	case p.toastLost != nil:
 		err = p.toastLost

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pgahead/pgahead/internal/pg/catalog"
+	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/readstream"
 	"github.com/pgahead/pgahead/wal"
@@ -23,6 +24,7 @@ type Result struct {
 	FromIndex    int64 // rows for which the table was not read
 	SkippedPages int64
 	SkippedRows  int64 // apart from those on skipped pages
+	SkippedParts int64 // partitions or heirs that are lost, or may be
 
 	// What was read, by what it belongs to. Catalog counts from Open on.
 	Table, Index, Toast, VisibilityMap, Catalog readstream.Stats
@@ -67,7 +69,7 @@ func (p *Plan) Run(ctx context.Context, w io.Writer) (Result, error) {
 	if p.request.Limit != nil {
 		r.limit = *p.request.Limit
 	}
-	defer r.closeParts()
+	r.result.SkippedParts = p.lacking
 	err := r.openParts()
 	if err == nil {
 		err = r.writeHeader()
@@ -75,8 +77,10 @@ func (p *Plan) Run(ctx context.Context, w io.Writer) (Result, error) {
 	if err == nil && r.limit > 0 {
 		err = r.scan()
 	}
-	if changed := p.cluster.checkUnchanged(); changed != nil {
-		err = changed
+	r.closeParts()
+	// A server that has started explains any failure. Otherwise the first one stands.
+	if late := p.cluster.checkUnchanged(); err == nil || errors.Is(late, errChanged) {
+		err = late
 	}
 	r.result.Catalog = p.cluster.catalogReads
 	return r.result, err
@@ -129,24 +133,37 @@ func (r *run) openParts() (err error) {
 		if err := r.openToast(p); err != nil {
 			return err
 		}
-		if p.indexRel == nil {
-			r.total = blocks
-			continue
-		}
-		if p.index, err = c.openMain(r.name(p.indexRel), p.indexRel); err != nil {
-			return err
-		}
-		if p.indexRow.picks != nil {
+		if p.indexRel == nil || p.indexRow.picks != nil {
 			if p.visibility, err = c.openFork(p.heap.name, p.rel.Files, wal.VisibilityFork); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
+		}
+		if p.indexRel == nil {
+			r.total = blocks
+			p.heap.heldRows = func(block page.Number) bool { return r.markedVisible(p, block) }
+		} else if p.index, err = c.openMain(r.name(p.indexRel), p.indexRel); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
+// markedVisible reports whether a part's visibility map has a block's bit set,
+// as it never has for a page that was added and not used.
+func (r *run) markedVisible(p *part, block page.Number) bool {
+	if p.visibility == nil {
+		return false
+	}
+	buffer, err := p.visibility.get(r.ctx, vm.PageOf(block), new(readstream.Stats))
+	if err != nil {
+		return false
+	}
+	defer buffer.Release()
+	return vm.Bits(pageOf(buffer), block)&vm.AllVisible != 0
+}
+
 // openToast opens a part's TOAST table, if a column of the output can be in
-// it. A missing file is damage to the rows that turn out to need it.
+// it. A missing file or index is damage to the rows that turn out to need it.
 func (r *run) openToast(p *part) (err error) {
 	rel := p.rel.Toast
 	p.toastLost = nil
@@ -155,7 +172,8 @@ func (r *run) openToast(p *part) (err error) {
 	}
 	i := slices.IndexFunc(rel.Indexes, func(index *catalog.Relation) bool { return index.Index.Valid })
 	if i < 0 {
-		return fmt.Errorf("%s, the TOAST table of %s, has no valid index", r.name(rel), p.heap.name)
+		p.toastLost = fmt.Errorf("%s, the TOAST table of %s, has no valid index", r.name(rel), p.heap.name)
+		return nil
 	}
 	if p.toast, err = r.cluster.openMain(r.name(rel), rel); err == nil {
 		p.toastIndex, err = r.cluster.openMain(r.name(rel.Indexes[i]), rel.Indexes[i])

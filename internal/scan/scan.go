@@ -23,6 +23,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"slices"
 	"strings"
@@ -33,6 +34,9 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/tuple"
+	"github.com/pgahead/pgahead/internal/quote"
+	"github.com/pgahead/pgahead/internal/tablespace"
+	"github.com/pgahead/pgahead/internal/units"
 	"github.com/pgahead/pgahead/readstream"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -64,18 +68,23 @@ type Cluster struct {
 	crashed bool
 
 	catalogReads readstream.Stats
+	damage       []string // of the catalogs, and missing files
+	noted        map[string]bool
 }
 
-// Open checks that dir is stopped and has no WAL to replay. The caller must
-// close the result.
+// Open checks that dir is stopped, has no WAL to replay and links to no other
+// cluster's files. The caller must close the result.
 func Open(ctx context.Context, dir *datadir.Dir, o Options) (*Cluster, error) {
 	o.Memory = min(max(cmp.Or(o.Memory, mostMemory), leastMemory), mostMemory)
 	o.Jobs = cmp.Or(o.Jobs, runtime.GOMAXPROCS(0))
 	if o.Warn == nil {
 		o.Warn = func(string, ...any) {}
 	}
-	c := &Cluster{dir: dir, options: o, crashed: dir.Control.State != control.ShutDown}
+	c := &Cluster{dir: dir, options: o, noted: map[string]bool{}, crashed: dir.Control.State != control.ShutDown}
 	err := c.checkSettled(ctx)
+	if err == nil {
+		err = tablespace.CheckOwn(ctx, dir)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -91,9 +100,12 @@ func (c *Cluster) Close() error { return c.pool.Close() }
 
 func (c *Cluster) catalogs() catalog.Source { return catalog.Source{Dir: c.dir, Scan: c.scanCatalog} }
 
-func (c *Cluster) scanCatalog(ctx context.Context, name string, files wal.Relation, visit func(tuple.Heap) error) error {
+func (c *Cluster) scanCatalog(ctx context.Context, name string, files wal.Relation, visit func(tuple.Heap) error, lost func(error)) error {
 	heap, err := c.openFork("the system catalog "+name, files, wal.MainFork)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		lost(err)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer heap.close()
@@ -104,12 +116,53 @@ func (c *Cluster) scanCatalog(ctx context.Context, name string, files wal.Relati
 	}()
 	return heap.walk(stream, c.newOutcomes(ctx), func(id tuple.ID, t tuple.Heap) error {
 		return heap.damage(id, visit(t))
-	}, func(err error) error { return err })
+	}, func(err error) error {
+		if _, damage := err.(*DamageError); !damage {
+			return err
+		}
+		lost(err)
+		return nil
+	})
+}
+
+// maxCatalogWarnings is how much of one database's damage is named: a lost page
+// of one catalog leaves hundreds of orphans in the others.
+const maxCatalogWarnings = 10
+
+// note warns of damage that the work goes on in spite of, and keeps it for Damage.
+func (c *Cluster) note(place string, damage ...error) {
+	named := 0
+	for _, err := range damage {
+		text := fmt.Sprintf("%s: %v", place, err)
+		if c.noted[text] {
+			continue
+		}
+		c.noted[text], c.damage = true, append(c.damage, text)
+		if named++; named <= maxCatalogWarnings {
+			c.options.Warn("%s", quote.Printable(text))
+		}
+	}
+	if named > maxCatalogWarnings {
+		c.options.Warn("%s: %s", place, units.Count(named-maxCatalogWarnings, "further fault"))
+	}
+}
+
+// Damage returns the faults that have been met in the catalogs, and the files
+// that List has missed.
+func (c *Cluster) Damage() []string { return append([]string{}, c.damage...) }
+
+func placeOf(db catalog.Database) string { return fmt.Sprintf("damage in database %q", db.Name) }
+
+// databases lists the databases whose rows can be read.
+func (c *Cluster) databases(ctx context.Context) ([]catalog.Database, catalog.Damage, error) {
+	databases, damage, err := c.catalogs().Databases(ctx)
+	c.note("damage in the list of databases", damage...)
+	return databases, damage, err
 }
 
 // database finds a database by its exact name.
 func (c *Cluster) database(ctx context.Context, name string) (catalog.Database, error) {
-	databases, err := c.catalogs().Databases(ctx)
+	databases, damage, err := c.databases(ctx)
 	if err != nil {
 		return catalog.Database{}, err
 	}
@@ -123,7 +176,7 @@ func (c *Cluster) database(ctx context.Context, name string) (catalog.Database, 
 		names = append(names, fmt.Sprintf("%q", db.Name))
 	}
 	slices.Sort(names)
-	return catalog.Database{}, fmt.Errorf("there is no database %q; the cluster has %s", name, strings.Join(names, ", "))
+	return catalog.Database{}, damage.Explain(fmt.Errorf("there is no database %q; the cluster has %s", name, strings.Join(names, ", ")))
 }
 
 // lookup finds a relation, and says how to go on if there is none.
@@ -132,7 +185,7 @@ func lookup(cat *catalog.Catalog, name string) (*catalog.Relation, error) {
 	if missing, ok := errors.AsType[*catalog.NotFoundError](err); ok && len(missing.Similar) > 0 {
 		return nil, fmt.Errorf("%w; did you mean %s?", err, strings.Join(missing.Similar, " or "))
 	} else if ok {
-		return nil, fmt.Errorf("%w; --list shows those that it has", err)
+		return nil, cat.Damage.Explain(fmt.Errorf("%w; --list shows those that it has", err))
 	}
 	return rel, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/redo/xlog"
+	"github.com/pgahead/pgahead/internal/tablespace"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -84,6 +85,8 @@ func (c *Cluster) pendingWAL(ctx context.Context) (why string, err error) {
 	return fmt.Sprintf("its state is %q, and its log goes on at %s", file.State, rec.LSN), nil
 }
 
+var errChanged = errors.New("changed during the scan, so the output cannot be trusted")
+
 // checkUnchanged fails if a server or a recovery has begun since Open. Taking
 // the directory's lock would keep them out, but that is a write.
 func (c *Cluster) checkUnchanged() error {
@@ -92,7 +95,10 @@ func (c *Cluster) checkUnchanged() error {
 		return err
 	}
 	if then := c.dir.Control; now.State != then.State || now.Checkpoint != then.Checkpoint || now.Time != then.Time {
-		return fmt.Errorf("%s changed during the scan, so the output cannot be trusted: stop the server and scan again", c.dir.Path)
+		return fmt.Errorf("%s %w: stop the server and scan again", c.dir.Path, errChanged)
+	}
+	if err := tablespace.CheckUnshared(c.dir); err != nil {
+		return fmt.Errorf("%s may have %w: %v", c.dir.Path, errChanged, err)
 	}
 	return nil
 }

@@ -14,27 +14,45 @@ import (
 )
 
 // keyRange is the values of an index's first column that a scan wants. With
-// either bound it holds no nulls; with neither it holds everything.
+// either bound it holds no nulls; with neither it holds everything, unless
+// only is set.
 type keyRange struct {
 	from, to []byte // inclusive; nil for no bound
+	only     selection
 	typ      *datum.Type
 	key      catalog.Key
 	column   [1]tuple.Column
 	scratch  []byte
 }
 
+// selection narrows a range that has no bounds.
+type selection uint8
+
+const (
+	everything selection = iota
+	onlyValues
+	onlyNulls
+)
+
+func (r *keyRange) bounded() bool { return r.from != nil || r.to != nil }
+
 // locate returns -1, 0 or 1 as an index tuple lies before, within or after the
 // range, in the index's order.
 func (r *keyRange) locate(t tuple.Index) (int, error) {
-	if r.from == nil && r.to == nil {
+	if !r.bounded() && r.only == everything {
 		return 0, nil
 	}
 	var first [1][]byte
 	if err := t.Split(first[:], r.column[:]); err != nil {
 		return 0, err
 	}
-	if first[0] == nil {
+	switch null := first[0] == nil; {
+	case null && r.only == onlyNulls, !null && r.only == onlyValues:
+		return 0, nil
+	case null:
 		return nullSide(r.key), nil
+	case r.only == onlyNulls:
+		return -nullSide(r.key), nil
 	}
 	data, err := r.typ.Data(first[0], &r.scratch)
 	if err != nil {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
-	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 )
 
@@ -66,9 +65,20 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-// runningOwner returns the data directory of a server that links to place. A
-// server's processes have that directory as their working directory.
+// runningOwner returns the data directory of a server that links to place.
 func (s *Set) runningOwner(place string) string {
+	for _, other := range workplaces(s.dir) {
+		spaces, _ := links(other.Path)
+		if other.Control.CatalogVersion == s.dir.Control.CatalogVersion && leadsTo(spaces, place) && isRunning(other) {
+			return other.Path
+		}
+	}
+	return ""
+}
+
+// workplaces returns the data directories, other than dir, in which a server may
+// be running. A server's processes have theirs as their working directory.
+func workplaces(dir *datadir.Dir) (others []*datadir.Dir) {
 	processes, _ := filepath.Glob("/proc/[0-9]*/cwd")
 	seen := map[string]bool{}
 	for _, cwd := range processes {
@@ -77,16 +87,18 @@ func (s *Set) runningOwner(place string) string {
 			continue
 		}
 		seen[path] = true
-		if _, err := os.Stat(filepath.Join(path, datadir.PIDFile)); err != nil || sameFile(path, s.dir.Path) {
+		if _, err := os.Stat(filepath.Join(path, datadir.PIDFile)); err != nil || sameFile(path, dir.Path) {
 			continue
 		}
-		other, err := control.Read(path)
-		if spaces, _ := links(path); err == nil && other.CatalogVersion == s.dir.Control.CatalogVersion && leadsTo(spaces, place) {
-			return path
+		if other, err := datadir.Open(path); err == nil {
+			others = append(others, other)
 		}
 	}
-	return ""
+	return others
 }
+
+// isRunning tells a server from a shell that is in a copy with a stale postmaster.pid.
+func isRunning(dir *datadir.Dir) bool { return dir.CheckStopped() != nil }
 
 // predates reports whether the cluster's directory at place was made before the
 // backup and the data directory after it. Snapshots and delta restores keep both

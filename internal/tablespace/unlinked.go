@@ -49,7 +49,7 @@ func (s *Set) Unlinked(ctx context.Context) ([]Lost, error) {
 }
 
 // scanSettled visits the rows of a small catalog that surely exist.
-func (s *Set) scanSettled(ctx context.Context, _ string, files wal.Relation, visit func(tuple.Heap) error) error {
+func (s *Set) scanSettled(ctx context.Context, _ string, files wal.Relation, visit func(tuple.Heap) error, _ func(error)) error {
 	data, err := os.ReadFile(s.dir.Join(s.dir.ForkPath(files, wal.MainFork, 0)))
 	if err != nil {
 		return err

@@ -9,9 +9,13 @@
 //
 // All other catalogs are read by column name, and need nothing per version.
 // Names are in the database's encoding.
+//
+// Rows that cannot be read are left out and noted. The catalogs are then checked
+// against each other, and a relation that lacks something says so: see damage.go.
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -34,6 +38,7 @@ const (
 	pgProc      OID = 1255
 	pgClass     OID = 1259
 	pgDatabase  OID = 1262
+	pgDepend    OID = 2608
 	pgIndex     OID = 2610
 	pgInherits  OID = 2611
 	pgNamespace OID = 2615
@@ -46,11 +51,18 @@ const (
 	firstUserOID OID = 16384
 )
 
+// catalogNames has those that are read by column name.
+var catalogNames = map[OID]string{
+	pgType: "pg_type", pgProc: "pg_proc", pgClass: "pg_class", pgDepend: "pg_depend", pgIndex: "pg_index", pgInherits: "pg_inherits",
+	pgNamespace: "pg_namespace", pgOpclass: "pg_opclass", pgCollation: "pg_collation", pgEnum: "pg_enum", pgRange: "pg_range",
+}
+
 // Source is where catalogs are read from.
 type Source struct {
 	Dir *datadir.Dir
-	// Scan calls visit with each visible tuple of the named table.
-	Scan func(ctx context.Context, name string, files wal.Relation, visit func(tuple.Heap) error) error
+	// Scan calls visit with each visible tuple of the named table. It tells lost
+	// of each file, page and tuple that it or visit cannot read, and goes on.
+	Scan func(ctx context.Context, name string, files wal.Relation, visit func(tuple.Heap) error, lost func(error)) error
 }
 
 // Database is a row of pg_database.
@@ -64,25 +76,30 @@ type Database struct {
 	HalfDropped bool
 }
 
-// Databases lists the cluster's databases.
-func (s Source) Databases(ctx context.Context) ([]Database, error) {
+// Databases lists the cluster's databases, and the damage that may hide others.
+func (s Source) Databases(ctx context.Context) (list []Database, damage Damage, err error) {
 	shared, err := s.readMap(datadir.GlobalTablespace, 0)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	files := wal.Relation{Tablespace: datadir.GlobalTablespace, File: shared[pgDatabase]}
-	var list []Database
-	err = s.each(ctx, "pg_database", files, databaseColumns(s.Dir.Control.Version), func(r *row) {
-		list = append(list, Database{
+	err = s.each(ctx, "pg_database", files, databaseColumns(s.Dir.Control.Version), damage.add, func(r *row) {
+		db := Database{
 			OID:         r.oid("oid"),
 			Name:        r.name("datname"),
 			Tablespace:  r.oid("dattablespace"),
 			Encoding:    Encoding(r.int("encoding")),
 			Collation:   r.collation("datlocprovider", "datcollate", "datlocale"),
 			HalfDropped: r.int("datconnlimit") == -2,
-		})
+		}
+		if r.err == nil {
+			list = append(list, db)
+		}
 	})
-	return list, err
+	if err == nil && len(list) == 0 {
+		err = damage.Explain(damaged("pg_database has no rows"))
+	}
+	return list, damage, err
 }
 
 // Catalog is what one database holds. It is not safe for concurrent use, but
@@ -90,7 +107,12 @@ func (s Source) Databases(ctx context.Context) ([]Database, error) {
 type Catalog struct {
 	Database  Database
 	Relations map[OID]*Relation
+	// Damage grows as further catalogs are read.
+	Damage Damage
 
+	columns   map[OID][]Column // of every relation that pg_attribute names
+	mapped    map[OID]OID      // the database's relation map
+	lost      map[OID]bool     // the catalogs that lack rows
 	source    Source
 	typeRows  map[OID]*typeRow // read on first use
 	types     map[OID]*datum.Type
@@ -99,22 +121,32 @@ type Catalog struct {
 
 // Open reads a database's relations, with their columns and indexes.
 func (s Source) Open(ctx context.Context, db Database) (*Catalog, error) {
-	c := &Catalog{Database: db, Relations: map[OID]*Relation{}, source: s, types: map[OID]*datum.Type{}}
+	c := &Catalog{Database: db, Relations: map[OID]*Relation{}, source: s, lost: map[OID]bool{}, types: map[OID]*datum.Type{}}
 	for _, read := range []func(context.Context) error{c.readRelations, c.readSchemas, c.readIndexes, c.readInheritance} {
 		if err := read(ctx); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("database %s cannot be read: %w", QuoteName(db.Name), err)
 		}
 	}
 	return c, nil
 }
 
-// each visits the rows of a catalog that pg_class has described.
+// each visits the rows of a catalog that can be read.
 func (c *Catalog) each(ctx context.Context, catalog OID, visit func(*row)) error {
-	rel := c.Relations[catalog]
-	if rel == nil {
-		return damaged("pg_class has no row for the catalog with OID %d", catalog)
+	name, lost := catalogNames[catalog], c.loses(catalog)
+	if columns := c.columns[catalog]; len(columns) == 0 || !numbered(columns) {
+		lost(fmt.Errorf("pg_attribute does not list the columns of %s once each", name))
+		return nil
 	}
-	return c.source.each(ctx, rel.Name, rel.Files, rel.Columns, visit)
+	return c.source.each(ctx, name, c.filesOf(catalog), c.columns[catalog], lost, visit)
+}
+
+// filesOf finds a catalog even without its row in pg_class: unless it is mapped
+// or has been rewritten, its OID names its file, and no other file gets that name.
+func (c *Catalog) filesOf(catalog OID) wal.Relation {
+	if rel := c.Relations[catalog]; rel != nil {
+		return rel.Files
+	}
+	return wal.Relation{Tablespace: c.Database.Tablespace, Database: c.Database.OID, File: cmp.Or(c.mapped[catalog], catalog)}
 }
 
 func damaged(format string, args ...any) error {

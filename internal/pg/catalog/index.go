@@ -2,7 +2,7 @@ package catalog
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -25,29 +25,39 @@ type Key struct {
 	collation, class OID
 }
 
+// SameRule reports whether two keys have one operator class and one collation.
+func (k Key) SameRule(other Key) bool {
+	return k.class == other.class && k.collation == other.collation
+}
+
 func (c *Catalog) readIndexes(ctx context.Context) error {
 	err := c.each(ctx, pgIndex, func(r *row) {
 		rel, table, keys := c.Relations[r.oid("indexrelid")], c.Relations[r.oid("indrelid")], r.int("indnkeyatts")
-		if rel == nil || table == nil || keys < 1 || keys > len(rel.Columns) {
-			r.check("indexrelid", errors.New("it does not match pg_class"))
+		if rel == nil || table == nil || rel.Broken != nil || keys < 1 || keys > len(rel.Columns) {
+			r.check("indexrelid", fmt.Errorf("index %d of table %d does not match pg_class", r.oid("indexrelid"), r.oid("indrelid")))
 			return
 		}
-		rel.Index = &Index{
+		index := &Index{
 			Table:   table,
 			Sources: r.vector("indkey", 2, len(rel.Columns)),
 			Valid:   r.bool("indisvalid") && r.bool("indisready") && r.bool("indislive"),
 			Partial: r.stored("indpred") != nil,
 		}
-		for i, number := range rel.Index.Sources {
-			rel.Index.Sources[i] = max(number, 0) - 1
+		for i, number := range index.Sources {
+			index.Sources[i] = max(number, 0) - 1
 		}
 		collations, classes := r.vector("indcollation", 4, keys), r.vector("indclass", 4, keys)
 		for i, options := range r.vector("indoption", 2, keys) {
-			rel.Index.Keys = append(rel.Index.Keys, Key{options&1 != 0, options&2 != 0, OID(collations[i]), OID(classes[i])})
+			index.Keys = append(index.Keys, Key{options&1 != 0, options&2 != 0, OID(collations[i]), OID(classes[i])})
 		}
-		table.Indexes = append(table.Indexes, rel)
+		if r.err == nil {
+			rel.Index, table.Indexes = index, append(table.Indexes, rel)
+		}
 	})
-	for _, rel := range c.Relations {
+	for _, rel := range c.inOrder() {
+		if rel.IsIndex() && rel.Index == nil && !c.lost[pgIndex] {
+			c.Damage.add(fmt.Errorf("pg_index has no row for index %v", rel))
+		}
 		slices.SortFunc(rel.Indexes, func(a, b *Relation) int { return strings.Compare(a.Name, b.Name) })
 	}
 	return err
@@ -77,8 +87,11 @@ const defaultCollation OID = 100
 // Order says by what rule a key's values are ordered.
 type Order struct {
 	Class string // the operator class
-	// Standard means that the class orders as datum.Type.Compare does, given a
-	// bytewise collation.
+	// Input is the type as which the class compares. It need not be the
+	// column's: oid_ops can order an integer, and bpchar_ops a text.
+	Input OID
+	// Standard means that the class orders as Input's datum.Type.Compare does,
+	// given a bytewise collation.
 	Standard  bool
 	Collation Collation // bytewise for a type that has none
 }
@@ -88,7 +101,8 @@ func (c *Catalog) Order(ctx context.Context, key Key) (Order, error) {
 	order := Order{Collation: Collation{Bytewise: key.collation == 0}}
 	err := c.each(ctx, pgOpclass, func(r *row) {
 		if r.oid("oid") == key.class {
-			order.Class, order.Standard = r.name("opcname"), key.class < firstUserOID
+			order.Class, order.Input = r.name("opcname"), r.oid("opcintype")
+			order.Standard = key.class < firstUserOID && r.err == nil
 		}
 	})
 	switch {

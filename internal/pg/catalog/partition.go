@@ -3,7 +3,7 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -15,14 +15,26 @@ import (
 )
 
 func (c *Catalog) readInheritance(ctx context.Context) error {
+	parents := map[OID][]OID{}
 	err := c.each(ctx, pgInherits, func(r *row) {
-		parent, child := c.Relations[r.oid("inhparent")], c.Relations[r.oid("inhrelid")]
-		if parent == nil || child == nil {
-			r.check("inhrelid", errors.New("it does not match pg_class"))
-		} else if !r.bool("inhdetachpending") && !child.Temporary {
+		from, to, leaving := r.oid("inhparent"), r.oid("inhrelid"), r.bool("inhdetachpending")
+		if r.err != nil {
+			return
+		}
+		parents[to] = append(parents[to], from)
+		switch parent, child := c.Relations[from], c.Relations[to]; {
+		case parent == nil:
+			c.Damage.add(fmt.Errorf("pg_inherits gives relation %d the parent %d, which is not in pg_class", to, from))
+		case child == nil:
+			parent.LacksChildren = fmt.Errorf("pg_inherits gives %v the child %d, which is not in pg_class", parent, to)
+			c.Damage.add(parent.LacksChildren)
+		case !leaving && !child.Temporary:
 			parent.Children = append(parent.Children, child)
 		}
 	})
+	if err == nil {
+		err = c.checkFamilies(ctx, parents)
+	}
 	for _, rel := range c.Relations {
 		slices.SortFunc(rel.Children, func(a, b *Relation) int { return cmp.Compare(a.OID, b.OID) })
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
@@ -60,7 +61,13 @@ type Relation struct {
 	Index    *Index      // of an index
 	Children []*Relation // its partitions, or the tables that inherit from it
 
+	// Broken says why its own description cannot be trusted, and LacksChildren
+	// why Children may be incomplete. Each is nil in a sound catalog.
+	Broken, LacksChildren error
+
 	schema, toast OID
+	hadChildren   bool
+	parents       int    // at least how many rows of pg_inherits name it as the child
 	bound         string // of a partition, as a node tree
 }
 
@@ -69,6 +76,9 @@ func (r *Relation) String() string { return QuoteName(r.Schema) + "." + QuoteNam
 
 // IsSystem reports whether initdb made the relation.
 func (r *Relation) IsSystem() bool { return r.OID < firstUserOID }
+
+// IsIndex reports whether the relation is an index, partitioned or not.
+func (r *Relation) IsIndex() bool { return r.Kind == PlainIndex || r.Kind == PartitionedIndex }
 
 // Find returns the position of a column in Columns, or -1.
 func (r *Relation) Find(column string) int {
@@ -84,7 +94,8 @@ type Column struct {
 	Generated bool
 	Virtual   bool // generated when read, and not stored
 
-	number int
+	number  int
+	parents int // that it is inherited from
 }
 
 // Layout returns how the columns are stored.
@@ -97,9 +108,9 @@ func Layout(columns []Column) []tuple.Column {
 }
 
 // readColumns returns the columns of every relation, in order.
-func (c *Catalog) readColumns(ctx context.Context, files wal.Relation) (map[OID][]Column, error) {
+func (c *Catalog) readColumns(ctx context.Context) (map[OID][]Column, error) {
 	all := map[OID][]Column{}
-	err := c.source.each(ctx, "pg_attribute", files, attributeColumns(c.source.Dir.Control.Version), func(r *row) {
+	err := c.source.each(ctx, "pg_attribute", c.filesOf(pgAttribute), attributeColumns(c.source.Dir.Control.Version), c.loses(pgAttribute), func(r *row) {
 		number := r.int("attnum")
 		if number < 1 {
 			return
@@ -107,7 +118,8 @@ func (c *Catalog) readColumns(ctx context.Context, files wal.Relation) (map[OID]
 		generated := r.char("attgenerated")
 		column := Column{
 			Name: r.name("attname"), Type: r.oid("atttypid"), Storage: r.storage("attlen", "attalign"),
-			Dropped: r.bool("attisdropped"), Generated: generated != 0, Virtual: generated == 'v', number: number,
+			Dropped: r.bool("attisdropped"), Generated: generated != 0, Virtual: generated == 'v',
+			number: number, parents: r.int("attinhcount"),
 		}
 		if r.bool("atthasmissing") && !column.Dropped && r.stored("attmissingval") != nil {
 			values, err := datum.Elements(r.data("attmissingval"), column.Storage)
@@ -117,8 +129,9 @@ func (c *Catalog) readColumns(ctx context.Context, files wal.Relation) (map[OID]
 				r.check("attmissingval", errors.New("it does not hold one value"))
 			}
 		}
-		relation := r.oid("attrelid")
-		all[relation] = append(all[relation], column)
+		if relation := r.oid("attrelid"); r.err == nil {
+			all[relation] = append(all[relation], column)
+		}
 	})
 	for _, columns := range all {
 		slices.SortFunc(columns, func(a, b Column) int { return a.number - b.number })
@@ -132,48 +145,78 @@ func (c *Catalog) readRelations(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	local, err := c.source.readMap(db.Tablespace, db.OID)
-	if err != nil {
+	if c.mapped, err = c.source.readMap(db.Tablespace, db.OID); err != nil {
 		return err
 	}
-	mapped := func(catalog OID) wal.Relation {
-		return wal.Relation{Tablespace: db.Tablespace, Database: db.OID, File: local[catalog]}
-	}
-	columns, err := c.readColumns(ctx, mapped(pgAttribute))
-	if err != nil {
+	if c.columns, err = c.readColumns(ctx); err != nil {
 		return err
 	}
-	return c.source.each(ctx, "pg_class", mapped(pgClass), columns[pgClass], func(r *row) {
-		oid, persistence := r.oid("oid"), r.char("relpersistence")
-		rel := &Relation{
-			OID: oid, Name: r.name("relname"), Kind: Kind(r.char("relkind")), Method: r.oid("relam"),
-			Files: wal.Relation{
-				Tablespace: cmp.Or(r.oid("reltablespace"), db.Tablespace),
-				Database:   db.OID,
-				File:       cmp.Or(r.oid("relfilenode"), local[oid], shared[oid]),
-			},
-			Unlogged: persistence == 'u', Temporary: persistence == 't', Populated: r.bool("relispopulated"),
-			Columns: columns[oid],
-			schema:  r.oid("relnamespace"), toast: r.oid("reltoastrelid"), bound: string(r.data("relpartbound")),
+	err = c.each(ctx, pgClass, func(r *row) {
+		if rel := c.relation(r, shared); r.err == nil {
+			if c.Relations[rel.OID] != nil {
+				rel.Broken = fmt.Errorf("pg_class has two rows for %s", QuoteName(rel.Name))
+			}
+			c.Relations[rel.OID] = rel
 		}
-		if r.bool("relisshared") {
-			rel.Files.Database = 0
-		}
-		complete := len(rel.Columns) == r.int("relnatts")
-		for i, column := range rel.Columns {
-			complete = complete && column.number == i+1
-		}
-		if !complete {
-			r.check("relnatts", errors.New("pg_attribute does not list the columns of "+QuoteName(rel.Name)+" once each"))
-		}
-		c.Relations[oid] = rel
 	})
+	if err == nil && len(c.Relations) == 0 {
+		return c.Damage.Explain(damaged("no row of pg_class can be read"))
+	}
+	c.checkRelations()
+	return err
 }
 
+// relation reads a row of pg_class.
+func (c *Catalog) relation(r *row, shared map[OID]OID) *Relation {
+	oid, persistence := r.oid("oid"), r.char("relpersistence")
+	rel := &Relation{
+		OID: oid, Name: r.name("relname"), Kind: Kind(r.char("relkind")), Method: r.oid("relam"),
+		Files: wal.Relation{
+			Tablespace: cmp.Or(r.oid("reltablespace"), c.Database.Tablespace),
+			Database:   c.Database.OID,
+			File:       cmp.Or(r.oid("relfilenode"), c.mapped[oid], shared[oid]),
+		},
+		Unlogged: persistence == 'u', Temporary: persistence == 't', Populated: r.bool("relispopulated"),
+		Columns: c.columns[oid],
+		schema:  r.oid("relnamespace"), toast: r.oid("reltoastrelid"), bound: string(r.data("relpartbound")),
+		hadChildren: r.bool("relhassubclass"),
+	}
+	if r.bool("relisshared") {
+		rel.Files.Database = 0
+	}
+	if r.bool("relispartition") {
+		rel.parents = 1
+	}
+	for _, column := range rel.Columns {
+		if !column.Dropped {
+			rel.parents = max(rel.parents, column.parents)
+		}
+	}
+	if len(rel.Columns) != r.int("relnatts") || !numbered(rel.Columns) {
+		rel.Broken = fmt.Errorf("pg_attribute does not list the columns of %s once each", QuoteName(rel.Name))
+	}
+	return rel
+}
+
+// numbered reports whether columns count from 1 without a gap or a repeat.
+func numbered(columns []Column) bool {
+	for i, column := range columns {
+		if column.number != i+1 {
+			return false
+		}
+	}
+	return true
+}
+
+// readSchemas names the schemas. One whose row is lost goes by its OID.
 func (c *Catalog) readSchemas(ctx context.Context) error {
-	names := map[OID]string{}
+	names := map[OID]string{11: "pg_catalog"}
 	err := c.each(ctx, pgNamespace, func(r *row) { names[r.oid("oid")] = r.name("nspname") })
-	for _, rel := range c.Relations {
+	for _, rel := range c.inOrder() {
+		if names[rel.schema] == "" {
+			names[rel.schema] = fmt.Sprint(rel.schema)
+			c.Damage.add(fmt.Errorf("pg_namespace has no row for the schema of %s, which goes by the name %q here", QuoteName(rel.Name), names[rel.schema]))
+		}
 		rel.Schema, rel.Toast = names[rel.schema], c.Relations[rel.toast]
 	}
 	return err

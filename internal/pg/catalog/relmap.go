@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -26,6 +27,9 @@ func (s Source) readMap(tablespace, database OID) (map[OID]OID, error) {
 	data := make([]byte, 8+8*capacity+4)
 	if _, err := io.ReadFull(f, data); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", f.Name(), err)
+	}
+	if bytes.Count(data, []byte{0}) == len(data) {
+		return nil, fmt.Errorf("%s is all zeros, as after a restore that left this database out; restore it from a backup", f.Name())
 	}
 	body, sound := checksum.Unseal(data)
 	count := int(le.Uint32(body[4:]))

@@ -15,7 +15,7 @@ import (
 )
 
 // row reads a catalog tuple's columns by name. A column that is missing or has
-// the wrong form reads as zero and sets err, which ends the scan.
+// the wrong form reads as zero and sets err, and the row then counts as lost.
 type row struct {
 	position map[string]int
 	layout   []tuple.Column
@@ -23,7 +23,7 @@ type row struct {
 	err      error
 }
 
-func (s Source) each(ctx context.Context, name string, files wal.Relation, columns []Column, visit func(*row)) error {
+func (s Source) each(ctx context.Context, name string, files wal.Relation, columns []Column, lost func(error), visit func(*row)) error {
 	r := &row{position: map[string]int{}, layout: Layout(columns), values: make([][]byte, len(columns))}
 	for i, column := range columns {
 		r.position[column.Name] = i
@@ -33,7 +33,7 @@ func (s Source) each(ctx context.Context, name string, files wal.Relation, colum
 			visit(r)
 		}
 		return r.err
-	})
+	}, lost)
 }
 
 func (r *row) check(column string, err error) {

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"errors"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/wal"
@@ -16,7 +17,7 @@ type Tablespace struct {
 }
 
 // Tablespaces lists the tablespaces that users have made. With an error it
-// returns those that it read before.
+// returns those that it could read.
 func (s Source) Tablespaces(ctx context.Context) ([]Tablespace, error) {
 	shared, err := s.readMap(datadir.GlobalTablespace, 0)
 	if err != nil {
@@ -24,10 +25,11 @@ func (s Source) Tablespaces(ctx context.Context) ([]Tablespace, error) {
 	}
 	files := wal.Relation{Tablespace: datadir.GlobalTablespace, File: shared[pgTablespace]}
 	var list []Tablespace
-	err = s.each(ctx, "pg_tablespace", files, bootstrap("int4 oid name spcname int4 spcowner", aclType(s.Dir.Control.Version), "spcacl var spcoptions"), func(r *row) {
+	var damage Damage
+	err = s.each(ctx, "pg_tablespace", files, bootstrap("int4 oid name spcname int4 spcowner", aclType(s.Dir.Control.Version), "spcacl var spcoptions"), damage.add, func(r *row) {
 		if t := (Tablespace{r.oid("oid"), r.name("spcname")}); r.err == nil && t.OID != datadir.DefaultTablespace && t.OID != datadir.GlobalTablespace {
 			list = append(list, t)
 		}
 	})
-	return list, err
+	return list, errors.Join(append(damage, err)...)
 }

@@ -67,7 +67,9 @@ func (c *Catalog) readTypes(ctx context.Context) error {
 		} else if t.class == 'e' {
 			t.labels = map[uint32]string{}
 		}
-		rows[r.oid("oid")] = t
+		if oid := r.oid("oid"); r.err == nil {
+			rows[oid] = t
+		}
 	})
 	if err != nil {
 		return err
@@ -106,7 +108,7 @@ func (c *Catalog) Type(ctx context.Context, oid OID) (*datum.Type, error) {
 	}
 	r := c.typeRows[oid]
 	if r == nil || r.open {
-		return nil, damaged("type %d is not in pg_type, or contains itself", oid)
+		return nil, c.Damage.Explain(damaged("type %d is not in pg_type, or contains itself", oid))
 	}
 	r.open = true
 	t, err := c.resolve(ctx, oid, r)
@@ -149,6 +151,8 @@ func (c *Catalog) resolveFields(ctx context.Context, t *datum.Type, table OID) e
 	rel := c.Relations[table]
 	if rel == nil {
 		return damaged("pg_class has no row for the composite type %s", QuoteName(t.Name))
+	} else if rel.Broken != nil {
+		return damaged("%w", rel.Broken)
 	}
 	t.Layout, t.Fields = Layout(rel.Columns), make([]*datum.Type, len(rel.Columns))
 	for i := range rel.Columns {
