@@ -1,6 +1,6 @@
 package recovery
 
-import "github.com/pgahead/pgahead/internal/window"
+import "github.com/pgahead/pgahead/internal/replay/pagestore"
 
 // overhead is the most that a run takes whatever its WAL: for the program, the
 // buffers that WAL is read into, and the pages of commit status.
@@ -13,5 +13,5 @@ func (opt *Options) shareMemory(readsFolder bool) (forWindow, forSource int64) {
 	if readsFolder {
 		forSource = min(usable/4, 256<<20)
 	}
-	return max(usable-forSource, window.MinMemory), forSource
+	return max(usable-forSource, pagestore.MinMemory), forSource
 }

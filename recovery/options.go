@@ -10,8 +10,8 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/target"
-	"github.com/pgahead/pgahead/internal/window"
 )
 
 var targetKinds = map[TargetKind]target.Kind{
@@ -33,8 +33,8 @@ func (opt *Options) setDefaults() error {
 	switch _, known := targetKinds[opt.Target.Kind]; {
 	case !known && opt.Target.Kind != ConfiguredTarget:
 		return fmt.Errorf("%d is not a kind of target", opt.Target.Kind)
-	case opt.Memory < window.MinMemory:
-		return fmt.Errorf("recovery needs at least %d MB of memory", window.MinMemory>>20)
+	case opt.Memory < pagestore.MinMemory:
+		return fmt.Errorf("recovery needs at least %d MB of memory", pagestore.MinMemory>>20)
 	case opt.Jobs < 0:
 		return fmt.Errorf("cannot work with %d jobs", opt.Jobs)
 	case opt.Archive != "" && opt.RestoreCommand != "":

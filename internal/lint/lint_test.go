@@ -40,7 +40,7 @@ func forTests(dir string) bool {
 }
 
 // mayUseUnsafe talks to the kernel or to assembly, or keeps a table in an arena.
-var mayUseUnsafe = []string{"aio", "internal/uring", "internal/checksum", "internal/window/table.go", "internal/bench/disk/sys_linux.go"}
+var mayUseUnsafe = []string{"aio", "internal/uring", "internal/checksum", "internal/replay/pagestore/table.go", "internal/bench/disk/sys_linux.go"}
 
 func within(dir, parent string) bool { return dir == parent || strings.HasPrefix(dir, parent+"/") }
 

@@ -14,9 +14,9 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
 	"github.com/pgahead/pgahead/internal/tablespace"
-	"github.com/pgahead/pgahead/internal/window"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -74,7 +74,7 @@ type Report struct {
 type replayer struct {
 	cfg    *Config
 	cursor *walcursor.Cursor
-	pages  *window.Window
+	pages  *pagestore.Store
 	state  *ledger.Ledger
 	dir    *handover.Handover
 
@@ -94,14 +94,14 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	if err != nil {
 		return report, err
 	}
-	if r.cursor, err = cfg.Start.NewCursor(window.Retain); err != nil {
+	if r.cursor, err = cfg.Start.NewCursor(pagestore.Retain); err != nil {
 		return report, err
 	}
 	defer func() { err = errors.Join(err, r.cursor.Close()) }()
 	if r.state, err = ledger.Open(ctx, dir.FS, dir.Data, r.dir.Current.Checkpoint, r.beforeWrite); err != nil {
 		return report, err
 	}
-	r.pages, err = window.New(window.Config{
+	r.pages, err = pagestore.New(pagestore.Config{
 		Engine: cfg.Start.Log.Engine, FS: dir.FS, Dir: dir.Data, Memory: cfg.Memory, Jobs: cfg.Jobs,
 		HintsLogged: settings.HintsLogged, BeforeWrite: r.beforeWrite,
 	})

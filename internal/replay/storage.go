@@ -16,8 +16,8 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/slots"
 	"github.com/pgahead/pgahead/internal/redo/storage"
 	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
-	"github.com/pgahead/pgahead/internal/window"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -25,7 +25,7 @@ import (
 type storageChanges struct {
 	cfg    *Config
 	cursor *walcursor.Cursor
-	pages  *window.Window
+	pages  *pagestore.Store
 	dir    *handover.Dir
 
 	copies      []databaseCopy // since the current checkpoint

@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"context"
@@ -54,7 +54,7 @@ func withFile(cfg *Config, path string, flag int, use func(*aio.File) error) err
 }
 
 // readPage reads one page. Past the end of the file it is all zero.
-func (w *Window) readPage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
+func (w *Store) readPage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
 	clear(p[:])
 	if block >= f.onDisk {
 		return nil
@@ -74,7 +74,7 @@ const largeGrowth = 1 << 15
 
 // materialise gives f's files the length that replay has given f. Segments
 // grow in order, since only the last may be short.
-func (w *Window) materialise(f *fork) error {
+func (w *Store) materialise(f *fork) error {
 	if !f.wanted || f.exists && f.onDisk >= f.size {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (w *Window) materialise(f *fork) error {
 
 // shorten cuts f's files down to size pages, the last segment first. Surplus
 // segments stay as empty files, as the server leaves them.
-func (w *Window) shorten(f *fork, size page.Number) error {
+func (w *Store) shorten(f *fork, size page.Number) error {
 	full := int64(w.cfg.Dir.Control.SegmentBlocks)
 	for segment := (int64(f.onDisk) - 1) / full; segment >= int64(size)/full; segment-- {
 		err := withFile(&w.cfg, segmentPath(w.cfg.Dir, f.key, uint32(segment)), os.O_RDWR, func(file *aio.File) error {
@@ -121,7 +121,7 @@ func (w *Window) shorten(f *fork, size page.Number) error {
 
 // unlink removes a fork's files, the last segment first: the server looks for
 // later segments only if it finds the earlier ones.
-func (w *Window) unlink(key forkKey) error {
+func (w *Store) unlink(key forkKey) error {
 	var paths []string
 	for segment := uint32(0); ; segment++ {
 		path := segmentPath(w.cfg.Dir, key, segment)
@@ -142,7 +142,7 @@ func (w *Window) unlink(key forkKey) error {
 
 // writePage seals and writes one page of a map. It goes through the page
 // cache, where nobody waits for the disk.
-func (w *Window) writePage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
+func (w *Store) writePage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
 	seal(w.cfg.Dir, block, p)
 	path, offset := locate(w.cfg.Dir, f.key, block)
 	return withFile(&w.cfg, path, os.O_RDWR, func(file *aio.File) error {

@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"context"
@@ -13,7 +13,7 @@ import (
 
 // Create makes a fork's file at the next flush, unless it is dropped first. It
 // never empties one that exists.
-func (w *Window) Create(ctx context.Context, rel wal.Relation, which wal.Fork) error {
+func (w *Store) Create(ctx context.Context, rel wal.Relation, which wal.Fork) error {
 	if err := w.makeRoom(ctx); err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (w *Window) Create(ctx context.Context, rel wal.Relation, which wal.Fork) e
 }
 
 // makeRoom flushes unless there is room for a relation's forks and a page.
-func (w *Window) makeRoom(ctx context.Context) error {
+func (w *Store) makeRoom(ctx context.Context) error {
 	if err := w.takeIn(ctx); err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (w *Window) makeRoom(ctx context.Context) error {
 }
 
 // Drop removes a relation's files at once, and its pages from the window.
-func (w *Window) Drop(ctx context.Context, rel wal.Relation) error {
+func (w *Store) Drop(ctx context.Context, rel wal.Relation) error {
 	if err := w.takeIn(ctx); err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (w *Window) Drop(ctx context.Context, rel wal.Relation) error {
 
 // DiscardDatabase forgets a database's pages in one tablespace, whose
 // directory the caller is about to remove.
-func (w *Window) DiscardDatabase(ctx context.Context, tablespace, database wal.OID) error {
+func (w *Store) DiscardDatabase(ctx context.Context, tablespace, database wal.OID) error {
 	if err := w.takeIn(ctx); err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (w *Window) DiscardDatabase(ctx context.Context, tablespace, database wal.O
 	return nil
 }
 
-func (w *Window) discard(f *fork) error {
+func (w *Store) discard(f *fork) error {
 	if err := w.forgetFrom(f, 0); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (w *Window) discard(f *fork) error {
 }
 
 // forgetFrom throws away what the window knows of f's pages from a block on.
-func (w *Window) forgetFrom(f *fork, from page.Number) error {
+func (w *Store) forgetFrom(f *fork, from page.Number) error {
 	if len(f.entries) > 0 {
 		if err := w.quiesce(); err != nil {
 			return err
@@ -103,7 +103,7 @@ func (w *Window) forgetFrom(f *fork, from page.Number) error {
 
 // Truncate shortens a relation's files at once. The maps go first, so that
 // neither ever speaks of a block that the heap lacks.
-func (w *Window) Truncate(ctx context.Context, t storage.Truncate) error {
+func (w *Store) Truncate(ctx context.Context, t storage.Truncate) error {
 	if err := w.Create(ctx, t.Relation, wal.MainFork); err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (w *Window) Truncate(ctx context.Context, t storage.Truncate) error {
 }
 
 // cut shortens f to at most size pages.
-func (w *Window) cut(f *fork, size page.Number) error {
+func (w *Store) cut(f *fork, size page.Number) error {
 	if err := w.forgetFrom(f, size); err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (w *Window) cut(f *fork, size page.Number) error {
 	return w.shorten(f, size)
 }
 
-func (w *Window) cutVisibility(ctx context.Context, f *fork, heapBlocks page.Number) error {
+func (w *Store) cutVisibility(ctx context.Context, f *fork, heapBlocks page.Number) error {
 	keep, partial := vm.Cut(heapBlocks)
 	if partial && keep <= f.size {
 		e, err := w.mapEntry(ctx, f, keep-1, true)
@@ -164,7 +164,7 @@ func (w *Window) cutVisibility(ctx context.Context, f *fork, heapBlocks page.Num
 	return w.cut(f, keep)
 }
 
-func (w *Window) cutFreeSpace(ctx context.Context, f *fork, heapBlocks page.Number) error {
+func (w *Store) cutFreeSpace(ctx context.Context, f *fork, heapBlocks page.Number) error {
 	keep, _ := fsm.Cut(heapBlocks)
 	if err := w.cut(f, keep); err != nil || f.size == 0 {
 		return err

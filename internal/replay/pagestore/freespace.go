@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"cmp"
@@ -13,7 +13,7 @@ import (
 // recordFreeSpace enters the heap pages that have been written in their free
 // space maps. The server does so after single records; here the page's last
 // state counts.
-func (w *Window) recordFreeSpace(ctx context.Context, forks []*fork) error {
+func (w *Store) recordFreeSpace(ctx context.Context, forks []*fork) error {
 	for _, heap := range forks {
 		if len(heap.freeSpace) == 0 {
 			continue
@@ -38,7 +38,7 @@ type pageGetter = func(page.Number) (*page.Page, error)
 
 // editFreeSpace lets edit change a free space map on disk, one page at a time.
 // The window must hold no page of that map.
-func (w *Window) editFreeSpace(ctx context.Context, f *fork, edit func(pageGetter) error) error {
+func (w *Store) editFreeSpace(ctx context.Context, f *fork, edit func(pageGetter) error) error {
 	var (
 		current, original = new(page.Page), new(page.Page)
 		block             page.Number

@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"cmp"
@@ -89,7 +89,7 @@ func (s *forkSet) sorted() []*fork {
 }
 
 // fork returns a fork, which it measures on first use.
-func (w *Window) fork(rel wal.Relation, which wal.Fork) (*fork, error) {
+func (w *Store) fork(rel wal.Relation, which wal.Fork) (*fork, error) {
 	key := forkKey{rel, which}
 	slot := w.forks.slot(key)
 	if f := *slot; f != nil && f.key == key {
@@ -111,7 +111,7 @@ func (w *Window) fork(rel wal.Relation, which wal.Fork) (*fork, error) {
 }
 
 // measure counts pages as the server does: up to the first segment that is not full.
-func (w *Window) measure(f *fork) error {
+func (w *Store) measure(f *fork) error {
 	full := int64(w.cfg.Dir.Control.SegmentBlocks)
 	for segment := uint32(0); ; segment++ {
 		path := segmentPath(w.cfg.Dir, f.key, segment)
@@ -148,7 +148,7 @@ func (e *MissingPageError) Error() string {
 
 // Missing returns a *MissingPageError for the earliest change to a page that
 // is still unaccounted for, or nil. Only after Flush does it know them all.
-func (w *Window) Missing() error {
+func (w *Store) Missing() error {
 	var first *fork
 	for _, f := range w.forks.byKey {
 		if f.missingLSN != 0 && (first == nil || f.missingLSN < first.missingLSN) {

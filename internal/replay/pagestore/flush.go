@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 
 // Flush brings the files up to the last record added, and empties the window.
 // It syncs nothing.
-func (w *Window) Flush(ctx context.Context) error {
+func (w *Store) Flush(ctx context.Context) error {
 	if err := w.takeIn(ctx); err != nil {
 		return err
 	}
@@ -20,7 +20,7 @@ func (w *Window) Flush(ctx context.Context) error {
 
 // flush writes through the page cache if the window is merely full, since many
 // of the pages will then be wanted again.
-func (w *Window) flush(ctx context.Context, full bool) error {
+func (w *Store) flush(ctx context.Context, full bool) error {
 	if err := w.quiesce(); err != nil {
 		return err
 	}
@@ -56,9 +56,9 @@ func (w *Window) flush(ctx context.Context, full bool) error {
 }
 
 // quiesce waits until no other goroutine uses a frame.
-func (w *Window) quiesce() error { return cmp.Or(w.settleWorkers(), w.drainLanes()) }
+func (w *Store) quiesce() error { return cmp.Or(w.settleWorkers(), w.drainLanes()) }
 
-func (w *Window) flushFork(ctx context.Context, f *fork, cache bool) error {
+func (w *Store) flushFork(ctx context.Context, f *fork, cache bool) error {
 	if err := w.materialise(f); err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (w *Window) flushFork(ctx context.Context, f *fork, cache bool) error {
 }
 
 // write hands the dirty ones among some of f's entries to the lanes, in order.
-func (w *Window) write(ctx context.Context, f *fork, ids []int32, cache bool) error {
+func (w *Store) write(ctx context.Context, f *fork, ids []int32, cache bool) error {
 	entries := w.table.entries
 	// With the block beside the id, sorting need not look at the entries.
 	w.order = slices.Grow(w.order[:0], len(ids))
@@ -114,7 +114,7 @@ func (l *lanes) newJob() *job {
 }
 
 // submit hands a job to the lanes, first waiting for one if they have enough.
-func (w *Window) submit(j *job) error {
+func (w *Store) submit(j *job) error {
 	if w.lanes.out == cap(w.lanes.done) {
 		if err := w.reap(<-w.lanes.done); err != nil {
 			return err
@@ -126,7 +126,7 @@ func (w *Window) submit(j *job) error {
 }
 
 // reap takes a finished job back, and frees its frames.
-func (w *Window) reap(j *job) error {
+func (w *Store) reap(j *job) error {
 	w.lanes.out--
 	w.lanes.idle = append(w.lanes.idle, j)
 	if j.err != nil {
@@ -147,7 +147,7 @@ func (w *Window) reap(j *job) error {
 	return nil
 }
 
-func (w *Window) drainLanes() (err error) {
+func (w *Store) drainLanes() (err error) {
 	for w.lanes.out > 0 {
 		err = cmp.Or(err, w.reap(<-w.lanes.done))
 	}

@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"context"
@@ -21,7 +21,7 @@ import (
 
 // mapEntry returns the entry of a page of a visibility map, with a frame. As in
 // the server, a damaged page reads as zeros, which is always safe.
-func (w *Window) mapEntry(ctx context.Context, f *fork, block page.Number, read bool) (*entry, error) {
+func (w *Store) mapEntry(ctx context.Context, f *fork, block page.Number, read bool) (*entry, error) {
 	e := &w.table.entries[w.table.find(f, block)]
 	if e.frame != noFrame {
 		return e, nil
@@ -33,7 +33,7 @@ func (w *Window) mapEntry(ctx context.Context, f *fork, block page.Number, read 
 	return e, w.readMapPage(ctx, f, block, w.arena.page(e.frame))
 }
 
-func (w *Window) readMapPage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
+func (w *Store) readMapPage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
 	err := w.readPage(ctx, f, block, p)
 	if err == nil && p.Verify(block, w.cfg.Dir.Control.Checksums) != nil {
 		clear(p[:])
@@ -41,7 +41,7 @@ func (w *Window) readMapPage(ctx context.Context, f *fork, block page.Number, p 
 	return err
 }
 
-func (w *Window) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *wal.Block, whole bool) error {
+func (w *Store) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *wal.Block, whole bool) error {
 	e, err := w.mapEntry(ctx, f, blk.Number, !whole)
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func (w *Window) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *
 }
 
 // clearVisibility clears the bits that rec clears without naming their page.
-func (w *Window) clearVisibility(ctx context.Context, rec *wal.Record) (err error) {
+func (w *Store) clearVisibility(ctx context.Context, rec *wal.Record) (err error) {
 	if w.clears, err = heap.AppendClears(w.clears[:0], rec); err != nil {
 		return fmt.Errorf("the record at %s: %w", rec.LSN, err)
 	}
@@ -87,7 +87,7 @@ func (w *Window) clearVisibility(ctx context.Context, rec *wal.Record) (err erro
 
 // growMap extends a map to hold block. PostgreSQL 15 initialises the new
 // pages, and later versions leave them zero.
-func (w *Window) growMap(ctx context.Context, f *fork, block page.Number) error {
+func (w *Store) growMap(ctx context.Context, f *fork, block page.Number) error {
 	if block < f.size {
 		return nil
 	}
@@ -116,7 +116,7 @@ const maxReplaced = 512
 
 // replaceUnprotected writes as new files the visibility maps in which a torn
 // write would spoil the checksum of a page that the WAL has no image of.
-func (w *Window) replaceUnprotected(ctx context.Context, forks []*fork) error {
+func (w *Store) replaceUnprotected(ctx context.Context, forks []*fork) error {
 	if !w.cfg.Dir.Control.Checksums || w.tearable {
 		return nil
 	}
@@ -141,7 +141,7 @@ func (w *Window) replaceUnprotected(ctx context.Context, forks []*fork) error {
 	return writers.Wait()
 }
 
-func (w *Window) replace(ctx context.Context, f *fork, changed []*entry) error {
+func (w *Store) replace(ctx context.Context, f *fork, changed []*entry) error {
 	path := segmentPath(w.cfg.Dir, f.key, 0)
 	old, err := w.cfg.FS.ReadFile(ctx, path)
 	if err != nil {

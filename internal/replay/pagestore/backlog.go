@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"github.com/pgahead/pgahead/page"
@@ -13,7 +13,7 @@ const backlogSize = 768
 
 // postpone adds one reference of rec to the backlog of e, which has a frame,
 // and reports whether it did.
-func (w *Window) postpone(e *entry, rec *wal.Record, reference int) bool {
+func (w *Store) postpone(e *entry, rec *wal.Record, reference int) bool {
 	if int(e.backlog)+len(rec.Raw) > backlogSize || !w.workers.done(e.batch) || rec.Info&checkConsistency != 0 {
 		return false
 	}

@@ -1,4 +1,4 @@
-// Package window replays the page changes of a stretch of WAL in memory, and
+// Package pagestore replays the page changes of a stretch of WAL in memory, and
 // writes each page once, in file order.
 //
 // A page whose first change is an image or an initialisation needs nothing
@@ -14,7 +14,7 @@
 //
 // One goroutine calls every method, and makes every decision. Workers and lanes
 // only touch the pages that it hands them.
-package window
+package pagestore
 
 import (
 	"context"
@@ -30,10 +30,10 @@ import (
 	"github.com/pgahead/pgahead/wal"
 )
 
-// MinMemory is the least that a Window works in.
+// MinMemory is the least that a Store works in.
 const MinMemory = 1 << 20
 
-// Config describes a Window.
+// Config describes a Store.
 type Config struct {
 	Engine *aio.Engine
 	FS     *durable.FS
@@ -48,9 +48,9 @@ type Config struct {
 	BeforeWrite func(context.Context) error
 }
 
-// Window holds the pages that replay has changed and not yet written. After
+// Store holds the pages that replay has changed and not yet written. After
 // an error it can only be closed.
-type Window struct {
+type Store struct {
 	cfg     Config
 	forks   forkSet
 	table   table
@@ -69,11 +69,11 @@ type Window struct {
 }
 
 // New starts a window's goroutines. Memory is taken as it is needed.
-func New(cfg Config) (*Window, error) {
+func New(cfg Config) (*Store, error) {
 	if cfg.Memory < MinMemory {
 		return nil, fmt.Errorf("replay needs at least %d MB of memory", MinMemory>>20)
 	}
-	w := &Window{cfg: cfg, player: newPlayer(&cfg)}
+	w := &Store{cfg: cfg, player: newPlayer(&cfg)}
 	tableBytes, laneBytes := cfg.Memory/12, max(cfg.Memory/16, minLaneBytes)
 	var err error
 	if w.table, err = newTable(tableBytes); err != nil {
@@ -90,23 +90,23 @@ func New(cfg Config) (*Window, error) {
 }
 
 // Close discards what has not been flushed. Afterwards no record is in use.
-func (w *Window) Close() error {
+func (w *Store) Close() error {
 	w.workers.stop()
 	return errors.Join(w.lanes.stop(), w.arena.close(), w.table.close())
 }
 
 // PagesWritten counts the relation pages written so far.
-func (w *Window) PagesWritten() int64 { return w.written }
+func (w *Store) PagesWritten() int64 { return w.written }
 
 // WithoutImages notes that the WAL was written with full_page_writes off. From
 // then on a write through the page cache carries one page, as the server's
 // does, since a kill can cut a longer one short.
-func (w *Window) WithoutImages() { w.tearable = true }
+func (w *Store) WithoutImages() { w.tearable = true }
 
 // Add takes in the page changes of the next record. It must see every record,
 // each from a wal.Reader whose Retain is at least this package's. An error may
 // be about an earlier record.
-func (w *Window) Add(ctx context.Context, rec *wal.Record) error {
+func (w *Store) Add(ctx context.Context, rec *wal.Record) error {
 	if len(rec.Blocks) > 0 {
 		w.intake.add(rec)
 	}
@@ -123,7 +123,7 @@ func (w *Window) Add(ctx context.Context, rec *wal.Record) error {
 	return w.writeBehind(ctx)
 }
 
-func (w *Window) addBlocks(ctx context.Context, rec *wal.Record) error {
+func (w *Store) addBlocks(ctx context.Context, rec *wal.Record) error {
 	if !w.fits(rec) {
 		if err := w.flush(ctx, true); err != nil {
 			return err
@@ -155,12 +155,12 @@ type recordCopies struct {
 	chained place // in the arena, or 0
 }
 
-func (w *Window) fits(rec *wal.Record) bool {
+func (w *Store) fits(rec *wal.Record) bool {
 	pages := len(rec.Blocks) + 2 // a record may clear bits on two pages of the visibility map
 	return w.arena.fits(pages, len(rec.Raw)) && w.table.fits(pages*(1+forkCost)+w.forks.len()*forkCost)
 }
 
-func (w *Window) addBlock(ctx context.Context, rec *wal.Record, index int, copies *recordCopies) error {
+func (w *Store) addBlock(ctx context.Context, rec *wal.Record, index int, copies *recordCopies) error {
 	blk := &rec.Blocks[index]
 	f, err := w.fork(blk.Relation, blk.Fork)
 	if err != nil {
@@ -219,7 +219,7 @@ func (w *Window) addBlock(ctx context.Context, rec *wal.Record, index int, copie
 const longChain = 128 << 10
 
 // applyEarly turns a hot page's chain into a frame.
-func (w *Window) applyEarly(ctx context.Context, f *fork, e *entry) error {
+func (w *Store) applyEarly(ctx context.Context, f *fork, e *entry) error {
 	e.frame, e.batch = w.arena.takeFrame(), w.workers.current
 	p := w.arena.page(e.frame)
 	if err := w.readPage(ctx, f, e.block, p); err != nil {
@@ -237,14 +237,14 @@ func (w *Window) applyEarly(ctx context.Context, f *fork, e *entry) error {
 }
 
 // Settle waits until every record has been applied or copied, so that none is in use.
-func (w *Window) Settle(ctx context.Context) error {
+func (w *Store) Settle(ctx context.Context) error {
 	if err := w.takeIn(ctx); err != nil {
 		return err
 	}
 	return w.settleWorkers()
 }
 
-func (w *Window) settleWorkers() error {
+func (w *Store) settleWorkers() error {
 	err := w.workers.settle()
 	for _, m := range w.workers.takeMissing() {
 		w.forks.byKey[m.key].miss(m.block, m.lsn)

@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"context"
@@ -34,7 +34,7 @@ func (b *behind) drop(f *fork) {
 }
 
 // noteFresh sees each page that gets a frame without being read.
-func (w *Window) noteFresh(f *fork, id int32) {
+func (w *Store) noteFresh(f *fork, id int32) {
 	e := &w.table.entries[id]
 	if e.block-f.lastFresh+nearBlocks <= 2*nearBlocks {
 		f.streak++
@@ -49,7 +49,7 @@ func (w *Window) noteFresh(f *fork, id int32) {
 }
 
 // writeBehind runs between batches.
-func (w *Window) writeBehind(ctx context.Context) error {
+func (w *Store) writeBehind(ctx context.Context) error {
 	for len(w.lanes.done) > 0 {
 		if err := w.reap(<-w.lanes.done); err != nil {
 			return err

@@ -1,4 +1,4 @@
-package window
+package pagestore
 
 import (
 	"context"
@@ -31,7 +31,7 @@ func appendRecord(records []wal.Record, blocks []wal.Block, rec *wal.Record) ([]
 }
 
 // takeIn empties the intake. Whatever depends on the records so far calls it first.
-func (w *Window) takeIn(ctx context.Context) error {
+func (w *Store) takeIn(ctx context.Context) error {
 	in := &w.intake
 	w.touchEntries(in.blocks)
 	records := in.records
@@ -45,7 +45,7 @@ func (w *Window) takeIn(ctx context.Context) error {
 }
 
 // touchEntries loads what the references will probably need, one level at a time.
-func (w *Window) touchEntries(blocks []wal.Block) {
+func (w *Store) touchEntries(blocks []wal.Block) {
 	t := &w.table
 	if len(t.entries) == 0 {
 		return
