@@ -68,7 +68,7 @@ func TestBranches(t *testing.T) {
 			parallel(t, name, func(t *testing.T) {
 				dir := copyDir(t, archive)
 				shell(t, dir, spoil)
-				losesNothing(t, restored(t, base, from(dir)), "shared third", "00000003", promote)
+				losesNothing(t, restored(t, base, from(dir)), "shared third", "00000003|timeline 3", promote)
 			})
 		}
 	})

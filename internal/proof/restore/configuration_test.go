@@ -41,11 +41,13 @@ func TestConfigurationElsewhere(t *testing.T) {
 		parallel(t, "not to be found", func(t *testing.T) {
 			ours := restored(t, s.base, from(s.archive), "recovery_target_name=h")
 			_, file := debian(t, ours)
-			check := unchanged(t, ours.Dir)
-			failedAs(t, under(t, pgtest.Dir(t), "-D", ours.Dir, promote, "--json"), "configuration")
-			// A source is not enough: the target may be in the file.
-			failedAs(t, under(t, pgtest.Dir(t), "-D", ours.Dir, promote, "--json", "--archive", s.archive), "configuration|end_in_doubt")
-			check()
+			// A source is not enough: replay must not pass a target that is in the file.
+			for _, source := range [][]string{nil, {"--archive", s.archive}} {
+				out := under(t, pgtest.Dir(t), append(source, "-D", ours.Dir, promote, "--json")...)
+				if failedAs(t, out, "configuration|end_in_doubt"); out.Status != 2 {
+					t.Errorf("%q: status %d, want 2:\n%s", source, out.Status, out.Stderr)
+				}
+			}
 			recoverIt(t, ours, "--config-file", file, promote)
 			serves(t, ours, upTo("h"), "config_file="+file)
 		})

@@ -139,7 +139,7 @@ func TestArchiveThatCannotBeRead(t *testing.T) {
 }
 
 // losesNothing allows a run two results: the server ends up with all of the
-// marks, or the run stops and names the file that it did not use.
+// marks, or the run stops and names what it did not use, as the pattern file has it.
 func losesNothing(t *testing.T, c *cluster, marks, file string, args ...string) {
 	t.Helper()
 	out := attempt(t, c, append(args, "--json")...)
@@ -148,7 +148,7 @@ func losesNothing(t *testing.T, c *cluster, marks, file string, args ...string) 
 		return
 	}
 	failedAs(t, out, "end_in_doubt")
-	if says(t, out, file); !exists(c.Path("recovery.signal")) {
+	if matches(t, out, file); !exists(c.Path("recovery.signal")) {
 		t.Error("the run failed, and still ended recovery")
 	}
 }

@@ -48,7 +48,7 @@ func TestTablespaceThatIsNotThere(t *testing.T) {
 		crashed := primary.Copy()
 		crashed.Configure("archive_command=true")
 
-		named := link + "|" + space
+		named := "(pg_tblspc/|tablespace )" + filepath.Base(link) + "|" + space
 		backup := func(t *testing.T) *cluster { return restored(t, base, from(archive)) }
 		for name, tc := range map[string]struct {
 			copy  func(*testing.T) *cluster

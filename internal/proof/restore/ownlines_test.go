@@ -55,8 +55,8 @@ func TestOwnLinesGoWhenTheyHaveServed(t *testing.T) {
 		// The first release kept no record of its lines.
 		parallel(t, "lines that an older pgahead left", func(t *testing.T) {
 			ours := s.crashed.CopyFor(t)
-			ours.WriteFile("postgresql.auto.conf", "recovery_target = ''\nrecovery_target_lsn = ''\nrecovery_target_name = ''\n"+
-				"recovery_target_time = ''\nrecovery_target_xid = ''\nrecovery_target_timeline = 'latest'\nrestore_command = 'false'\n")
+			ours.WriteFile("postgresql.auto.conf", "recovery_target_time = ''\nrecovery_target_xid = ''\nrecovery_target_lsn = ''\n"+
+				"recovery_target_name = ''\nrecovery_target = ''\nrecovery_target_timeline = 'latest'\nrestore_command = 'false'\n")
 			says(t, pgahead(t, ours, 0), "recovery_target_time")
 			serves(t, ours, upTo("l"))
 			answers(t, ours, autoSettings, "recovery_target_timeline=latest restore_command=false")

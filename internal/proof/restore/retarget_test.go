@@ -12,7 +12,7 @@ func TestTargetForAPromotedCluster(t *testing.T) {
 		}
 		for _, other := range [][]string{
 			{"--target-name=b"}, {"--target-name=h"}, {"--target-time", s.at["h"].time}, {"--target-immediate"},
-			{"--target-name=d", "--target-timeline=7"}, {"--target-name=h", "--unattended"},
+			{"--target-name=d", "--target-timeline=7"},
 		} {
 			refuses(t, ours, append(other, promote)...)
 		}

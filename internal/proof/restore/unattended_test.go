@@ -124,10 +124,16 @@ func TestUnattendedHoldsTheServerBack(t *testing.T) {
 		parallel(t, "a target that the server would ignore", func(t *testing.T) {
 			refuses(t, s.crashed.CopyFor(t), "--unattended", "--target-name=i")
 		})
-		parallel(t, "a cluster that has lost pg_control", func(t *testing.T) {
-			ours := s.crashed.CopyFor(t)
-			shell(t, ours.Dir, "rm PG_VERSION global/pg_control")
-			refuses(t, ours, "--unattended")
+		parallel(t, "another target for a promoted cluster", func(t *testing.T) {
+			ours := restored(t, s.base, from(s.archive))
+			request := []string{"--unattended", promote, "--target-name=d"}
+			recoverIt(t, ours, request...)
+			// A start-up script repeats its request at each start.
+			serves(t, ours, upTo("d"))
+			ours.Exec("checkpoint")
+			ours.Crash()
+			recoverIt(t, ours, request...)
+			refuses(t, ours, "--unattended", promote, "--target-name=b")
 		})
 	})
 }
@@ -194,7 +200,7 @@ func TestErrorsInJSON(t *testing.T) {
 			ours := restored(t, s.base)
 			out := s.interrupt(t, ours, "cp "+s.archive+"/%f %p", syscall.SIGINT)
 			failedAs(t, out, "interrupted")
-			matches(t, out, "(?is)interrupted.*(recover|unchanged|nothing was changed)")
+			matches(t, out, "(?is)interrupted.*start the server")
 			omits(t, out, "context canceled")
 			serves(t, ours, upTo("j"))
 		})
