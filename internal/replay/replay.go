@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/failure"
-	"github.com/pgahead/pgahead/internal/ledger"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
@@ -75,7 +75,7 @@ type replayer struct {
 	cfg    *Config
 	cursor *walcursor.Cursor
 	pages  *pagestore.Store
-	state  *ledger.Ledger
+	state  *clusterstate.State
 	dir    *handover.Handover
 
 	storage     storageChanges
@@ -98,7 +98,7 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 		return report, err
 	}
 	defer func() { err = errors.Join(err, r.cursor.Close()) }()
-	if r.state, err = ledger.Open(ctx, dir.FS, dir.Data, r.dir.Current.Checkpoint, r.beforeWrite); err != nil {
+	if r.state, err = clusterstate.Open(ctx, dir.FS, dir.Data, r.dir.Current.Checkpoint, r.beforeWrite); err != nil {
 		return report, err
 	}
 	r.pages, err = pagestore.New(pagestore.Config{
@@ -178,7 +178,7 @@ func (r *replayer) prepare(ctx context.Context) error {
 	if err := r.cfg.Spaces.Relink(ctx, r.dir.Dir.NoteChange); err != nil {
 		return err
 	}
-	if err := r.state.Settle(ctx, r.dir.Current.Checkpoint); err != nil {
+	if err := r.state.FinishCheckpoint(ctx, r.dir.Current.Checkpoint); err != nil {
 		return err
 	}
 	return r.storage.liftGuard(ctx)

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/failure"
-	"github.com/pgahead/pgahead/internal/ledger"
 	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/internal/redo/xlog"
+	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -42,7 +42,7 @@ func (h *Handover) fromStandby() bool { return h.Dir.Label != nil && h.Dir.Label
 
 // Finish ends recovery on the same timeline, with a shutdown checkpoint. All
 // pages must have been written.
-func (h *Handover) Finish(ctx context.Context, c *walcursor.Cursor, state *ledger.Ledger) error {
+func (h *Handover) Finish(ctx context.Context, c *walcursor.Cursor, state *clusterstate.State) error {
 	if err := h.persist(ctx, c, state, c.End); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (h *Handover) Finish(ctx context.Context, c *walcursor.Cursor, state *ledge
 }
 
 // closeWAL appends the shutdown checkpoint.
-func (h *Handover) closeWAL(ctx context.Context, c *walcursor.Cursor, state *ledger.Ledger) (final walcursor.Checkpoint, err error) {
+func (h *Handover) closeWAL(ctx context.Context, c *walcursor.Cursor, state *clusterstate.State) (final walcursor.Checkpoint, err error) {
 	tail, tli, size := c.Tail(), c.Log().History.At(c.End), h.files.size
 	w, err := h.resumeWriting(ctx, c, tli, tail.Resume)
 	if err != nil {
@@ -113,7 +113,7 @@ func (h *Handover) resumeWriting(ctx context.Context, c *walcursor.Cursor, tli w
 
 // appendCheckpoint adds the shutdown checkpoint that ends recovery, and zeros
 // up to the end of the page on which the next record would start.
-func (h *Handover) appendCheckpoint(w *walfmt.Writer, state *ledger.Ledger, tli, previous wal.Timeline) walcursor.Checkpoint {
+func (h *Handover) appendCheckpoint(w *walfmt.Writer, state *clusterstate.State, tli, previous wal.Timeline) walcursor.Checkpoint {
 	c := walcursor.Checkpoint{Checkpoint: state.Shutdown(w.Next()), Shutdown: true, Parameters: state.Parameters()}
 	c.Timeline, c.PrevTimeline, c.Time = tli, previous, time.Now().Unix()
 	c.LSN = w.Append(uint8(wal.XLOG), uint8(xlog.CheckpointShutdown), 0, walfmt.MainData(c.Encode(h.Dir.Control.Version)))

@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/ledger"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -166,7 +166,7 @@ func (h *Handover) BytesToKeep(redo, end wal.LSN) (int64, error) {
 
 // persist makes all that has been replayed durable, and pg_wal whole, as a
 // server that starts at redo needs. The pages must have been written.
-func (h *Handover) persist(ctx context.Context, c *walcursor.Cursor, state *ledger.Ledger, redo wal.LSN) error {
+func (h *Handover) persist(ctx context.Context, c *walcursor.Cursor, state *clusterstate.State, redo wal.LSN) error {
 	if err := h.BeforeWrite(ctx, c); err != nil {
 		return err
 	}
@@ -188,7 +188,7 @@ func (h *Handover) CanRestart(c *walcursor.Cursor) bool {
 
 // Restartpoint makes the cursor's usable checkpoint the one to start from.
 // The pages up to its redo position must have been written.
-func (h *Handover) Restartpoint(ctx context.Context, c *walcursor.Cursor, state *ledger.Ledger, promoting bool) error {
+func (h *Handover) Restartpoint(ctx context.Context, c *walcursor.Cursor, state *clusterstate.State, promoting bool) error {
 	if err := h.persist(ctx, c, state, c.Usable.Redo); err != nil {
 		return err
 	}
@@ -257,7 +257,7 @@ func (h *Handover) markUnsignalled(ctx context.Context, promoting bool) error {
 
 // startFrom points pg_control at a checkpoint whose effects are durable, and
 // then retires the backup's label.
-func (h *Handover) startFrom(ctx context.Context, to walcursor.Checkpoint, pending walcursor.Consistency, state *ledger.Ledger) error {
+func (h *Handover) startFrom(ctx context.Context, to walcursor.Checkpoint, pending walcursor.Consistency, state *clusterstate.State) error {
 	err := h.Dir.updateControl(ctx, func(c *control.File) {
 		c.Checkpoint, c.Copy, c.Parameters = to.LSN, to.Checkpoint, to.Parameters
 		c.BackupStart, c.BackupEnd, c.BackupEndRequired = pending.BackupStart, pending.BackupEnd, pending.EndRequired
@@ -272,7 +272,7 @@ func (h *Handover) startFrom(ctx context.Context, to walcursor.Checkpoint, pendi
 	if err := h.Dir.retireLabel(ctx); err != nil {
 		return err
 	}
-	return state.Settle(ctx, to.Checkpoint)
+	return state.FinishCheckpoint(ctx, to.Checkpoint)
 }
 
 // markPrimary makes pg_control that of a primary that crashed right after its

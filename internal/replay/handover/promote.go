@@ -9,11 +9,11 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/ledger"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
+	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -28,7 +28,7 @@ const (
 
 // Promote ends recovery on a new timeline, later than seen. All pages must have
 // been written.
-func (h *Handover) Promote(ctx context.Context, c *walcursor.Cursor, state *ledger.Ledger, seen wal.Timeline) error {
+func (h *Handover) Promote(ctx context.Context, c *walcursor.Cursor, state *clusterstate.State, seen wal.Timeline) error {
 	log, d := c.Log(), h.Dir
 	parent := log.History.At(c.Last)
 	parentFile, err := h.Sources.ReadFile(ctx, timeline.Name(parent))
@@ -105,7 +105,7 @@ func (h *Handover) beginTimeline(ctx context.Context, log walcursor.Log, tli wal
 // finishPromotion takes the steps after the history file. Each can be repeated.
 // The signal file goes after pg_control has moved, or crash recovery would run
 // past the target.
-func (h *Handover) finishPromotion(ctx context.Context, final walcursor.Checkpoint, fork wal.LSN, state *ledger.Ledger) error {
+func (h *Handover) finishPromotion(ctx context.Context, final walcursor.Checkpoint, fork wal.LSN, state *clusterstate.State) error {
 	d, s := h.Dir, h.Settings
 	if err := h.startFrom(ctx, final, walcursor.Consistency{}, state); err != nil {
 		return err
@@ -260,7 +260,7 @@ func (h *Handover) canResume(ctx context.Context, e *aio.Engine, p *Promotion, l
 // ResumePromotion takes the steps that are left of p.
 func (h *Handover) ResumePromotion(ctx context.Context, p *Promotion) error {
 	h.Dir.Mode = Signalled
-	state, err := ledger.Open(ctx, h.Dir.FS, h.Dir.Data, p.Final.Checkpoint, func(context.Context) error { return nil })
+	state, err := clusterstate.Open(ctx, h.Dir.FS, h.Dir.Data, p.Final.Checkpoint, func(context.Context) error { return nil })
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package ledger
+package clusterstate
 
 import (
 	"context"
@@ -63,41 +63,41 @@ func (c *counters) checkpoint(seen control.Checkpoint, shutdown bool) {
 	}
 }
 
-func (l *Ledger) applyXLOG(ctx context.Context, rec *wal.Record) (err error) {
+func (s *State) applyXLOG(ctx context.Context, rec *wal.Record) (err error) {
 	switch kind := xlog.Type(rec); kind {
 	case xlog.CheckpointShutdown, xlog.CheckpointOnline:
 		seen, err := control.DecodeCheckpoint(rec.Version, rec.Data)
 		if err != nil {
 			return err
 		}
-		l.checkpoint(seen, kind == xlog.CheckpointShutdown)
+		s.checkpoint(seen, kind == xlog.CheckpointShutdown)
 	case xlog.NextOID:
-		l.now.NextOID, err = xlog.DecodeNextOID(rec)
+		s.now.NextOID, err = xlog.DecodeNextOID(rec)
 	case xlog.FPWChange:
-		l.fpwChanged = rec.LSN
-		l.fullPageWrites, err = xlog.DecodeFPW(rec)
+		s.fpwChanged = rec.LSN
+		s.fullPageWrites, err = xlog.DecodeFPW(rec)
 	case xlog.ParameterChange:
 		parameters, err := xlog.DecodeParameters(rec)
 		if err != nil {
 			return err
 		}
-		return l.setParameters(ctx, parameters)
+		return s.setParameters(ctx, parameters)
 	}
 	return err
 }
 
 // setParameters starts or stops the keeping of commit times, if that changes.
-func (l *Ledger) setParameters(ctx context.Context, p control.Parameters) error {
-	was := l.parameters.TrackCommitTimestamp
-	l.parameters = p
+func (s *State) setParameters(ctx context.Context, p control.Parameters) error {
+	was := s.parameters.TrackCommitTimestamp
+	s.parameters = p
 	switch {
 	case p.TrackCommitTimestamp == was:
 		return nil
 	case was:
-		l.now.OldestCommitTsXID, l.now.NewestCommitTsXID = 0, 0
-		return l.store.RemoveStamps()
-	case l.now.OldestCommitTsXID == 0:
-		l.now.OldestCommitTsXID, l.now.NewestCommitTsXID = l.nextXID(), l.nextXID()
+		s.now.OldestCommitTsXID, s.now.NewestCommitTsXID = 0, 0
+		return s.store.RemoveStamps()
+	case s.now.OldestCommitTsXID == 0:
+		s.now.OldestCommitTsXID, s.now.NewestCommitTsXID = s.nextXID(), s.nextXID()
 	}
-	return l.store.StartStamps(ctx, l.nextXID())
+	return s.store.StartStamps(ctx, s.nextXID())
 }

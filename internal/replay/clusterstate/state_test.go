@@ -1,4 +1,4 @@
-package ledger
+package clusterstate
 
 import (
 	"bytes"
@@ -50,7 +50,7 @@ func newEngine(t testing.TB) *aio.Engine {
 	return e
 }
 
-func (r *rig) open(t testing.TB, c control.Checkpoint) *Ledger {
+func (r *rig) open(t testing.TB, c control.Checkpoint) *State {
 	l, err := Open(t.Context(), r.fs, r.dir, c, func(context.Context) error { return r.refuse })
 	must(t, err)
 	return l
@@ -136,7 +136,7 @@ func TestPreparedFilesFollowTheCheckpoint(t *testing.T) {
 	}
 	large, late := prepare(0x2C0, maxHeldBytes+8), prepare(0x2C2, 80)
 	late.End++
-	replay := func() *Ledger {
+	replay := func() *State {
 		l := r.open(t, start)
 		for _, rec := range []*wal.Record{prepare(0x2B0, 80), large, prepare(0x2C1, maxHeldBytes), commitPrepared(0x2C1), late} {
 			must(t, l.Apply(ctx, rec))
@@ -152,7 +152,7 @@ func TestPreparedFilesFollowTheCheckpoint(t *testing.T) {
 	next := replay().Shutdown(large.End)
 
 	l := r.open(t, next) // killed just after
-	must(t, l.Settle(ctx, next))
+	must(t, l.FinishCheckpoint(ctx, next))
 	want("settled", "00000001000002B0 00000001000002C0")
 	if got, err := os.ReadFile(r.dir.Join("pg_twophase/00000001000002C0")); err != nil || !bytes.Equal(got, checksum.Seal(large.Data)) {
 		t.Errorf("the file differs from the record (%v)", err)

@@ -1,4 +1,4 @@
-package ledger
+package clusterstate
 
 import (
 	"context"
@@ -16,46 +16,46 @@ const (
 	truncateMultis = 0x30 // database, from and to as multixacts, from and to as offsets
 )
 
-func (l *Ledger) applyMultiXact(ctx context.Context, rec *wal.Record) error {
+func (s *State) applyMultiXact(ctx context.Context, rec *wal.Record) error {
 	f := redo.Read(rec.Data)
 	switch kind := rec.Info & 0xF0; kind {
 	case createMulti:
-		return l.createMulti(ctx, &f)
+		return s.createMulti(ctx, &f)
 	case truncateMultis:
 		database, _, oldest, from, to := wal.OID(f.U32()), f.U32(), f.U32(), f.U32(), f.U32()
 		if f.Err() != nil {
 			return f.Err()
 		}
-		l.now.OldestMulti, l.now.OldestMultiDatabase = oldest, database
-		return l.store.TruncateMultis(slru.Multi(oldest), from, to)
+		s.now.OldestMulti, s.now.OldestMultiDatabase = oldest, database
+		return s.store.TruncateMultis(slru.Multi(oldest), from, to)
 	case zeroOffsets, zeroMembers:
 		number := pageNumber(&f, rec.Version)
 		if f.Err() != nil {
 			return f.Err()
 		}
 		if kind == zeroOffsets {
-			return l.store.ZeroOffsets(ctx, number)
+			return s.store.ZeroOffsets(ctx, number)
 		}
-		return l.store.ZeroMembers(ctx, number)
+		return s.store.ZeroMembers(ctx, number)
 	}
 	return redo.ErrUnknownType
 }
 
-func (l *Ledger) createMulti(ctx context.Context, f *redo.Fields) error {
+func (s *State) createMulti(ctx context.Context, f *redo.Fields) error {
 	multi, offset, count := slru.Multi(f.U32()), f.U32(), f.U32()
 	list := redo.Read(f.Bytes(8 * int(count)))
 	if f.Err() != nil {
 		return f.Err()
 	}
-	l.members = l.members[:0]
+	s.members = s.members[:0]
 	for range count {
 		xid, mode := wal.XID(list.U32()), list.U32()
 		if mode > uint32(slru.Update) {
 			return errInvalid
 		}
-		l.pass(xid)
-		l.members = append(l.members, slru.Member{XID: xid, Mode: slru.Mode(mode)})
+		s.pass(xid)
+		s.members = append(s.members, slru.Member{XID: xid, Mode: slru.Mode(mode)})
 	}
-	l.raiseMulti(multi+1, offset+count)
-	return l.store.AddMulti(ctx, multi, offset, l.members)
+	s.raiseMulti(multi+1, offset+count)
+	return s.store.AddMulti(ctx, multi, offset, s.members)
 }

@@ -1,4 +1,4 @@
-package ledger_test
+package clusterstate_test
 
 import (
 	"fmt"

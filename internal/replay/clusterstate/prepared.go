@@ -1,4 +1,4 @@
-package ledger
+package clusterstate
 
 import (
 	"context"
@@ -190,7 +190,7 @@ func (s *preparedSet) flush(ctx context.Context, redo wal.LSN) error {
 // 18 look for such a file one epoch too early. Under its right name it would
 // survive, make them pass over the PREPARE record, and leave them running
 // without the transaction. So the file bears the name that the old checkpoint
-// gives it until settle. In between, a server that starts from the new
+// gives it until finishCheckpoint. In between, a server that starts from the new
 // checkpoint misses the file and refuses to go on.
 func (s *preparedSet) publish(ctx context.Context, staged []wal.XID) error {
 	if len(staged) == 0 {
@@ -214,7 +214,7 @@ func (s *preparedSet) rename(xids []wal.XID) error {
 	return nil
 }
 
-func (s *preparedSet) settle(ctx context.Context, nextXID uint64) error {
+func (s *preparedSet) finishCheckpoint(ctx context.Context, nextXID uint64) error {
 	s.horizon = nextXID
 	var misnamed []wal.XID
 	for xid, p := range s.open {

@@ -1,4 +1,4 @@
-// Package ledger replays all that WAL does outside relations and their
+// Package clusterstate replays all that WAL does outside relations and their
 // directories: commit status and times, multixacts, prepared transactions,
 // replication origins, relation maps, logical rewrite mappings, and the
 // counters and parameters that pg_control and checkpoints carry.
@@ -9,8 +9,8 @@
 //
 // Every write is one that a server replaying the same WAL could have made, so
 // a kill at any instant leaves a directory that replays from the old
-// checkpoint. Settle describes the one exception.
-package ledger
+// checkpoint. FinishCheckpoint describes the one exception.
+package clusterstate
 
 import (
 	"context"
@@ -25,9 +25,9 @@ import (
 	"github.com/pgahead/pgahead/wal"
 )
 
-// Ledger is the state of one replay. It is not safe for concurrent use, and
+// State is the state of one replay. It is not safe for concurrent use, and
 // is of no use after an error.
-type Ledger struct {
+type State struct {
 	files
 	counters
 	parameters control.Parameters
@@ -49,113 +49,113 @@ type files struct {
 // Open reads the state that a replay from the checkpoint start begins with.
 // It writes nothing. Apply and Flush call beforeWrite ahead of each batch of
 // changes on disk, and give up if it fails.
-func Open(ctx context.Context, fs *durable.FS, dir *datadir.Dir, start control.Checkpoint, beforeWrite func(context.Context) error) (*Ledger, error) {
+func Open(ctx context.Context, fs *durable.FS, dir *datadir.Dir, start control.Checkpoint, beforeWrite func(context.Context) error) (*State, error) {
 	f := files{fs, dir, beforeWrite}
-	l := &Ledger{
+	s := &State{
 		files:    f,
 		counters: counters{now: start, fullPageWrites: start.FullPageWrites},
 		prepared: preparedSet{files: f, horizon: start.NextXID},
 		origins:  origins{files: f},
 	}
-	l.store = slru.NewStore(fs, dir.Path, l.nextXID(), slru.Multi(start.NextMulti), beforeWrite)
-	if err := l.setParameters(ctx, dir.Control.Parameters); err != nil {
+	s.store = slru.NewStore(fs, dir.Path, s.nextXID(), slru.Multi(start.NextMulti), beforeWrite)
+	if err := s.setParameters(ctx, dir.Control.Parameters); err != nil {
 		return nil, err
 	}
-	if err := l.origins.load(ctx); err != nil {
+	if err := s.origins.load(ctx); err != nil {
 		return nil, err
 	}
-	if err := l.prepared.load(ctx, l.isOpen); err != nil {
+	if err := s.prepared.load(ctx, s.isOpen); err != nil {
 		return nil, err
 	}
-	return l, nil
+	return s, nil
 }
 
-// Apply replays the ledger's part of a record. It must see every record, in
+// Apply replays the cluster state's part of a record. It must see every record, in
 // order, and keeps no reference to any.
-func (l *Ledger) Apply(ctx context.Context, rec *wal.Record) error {
-	l.pass(rec.XID)
+func (s *State) Apply(ctx context.Context, rec *wal.Record) error {
+	s.pass(rec.XID)
 	const concerned = 1<<wal.XLOG | 1<<wal.Transaction | 1<<wal.CLOG | 1<<wal.MultiXact |
 		1<<wal.RelMap | 1<<wal.Heap2 | 1<<wal.CommitTs | 1<<wal.ReplicationOrigin
 	if uint32(concerned)>>rec.Rmgr&1 == 0 {
 		return nil
 	}
-	if err := l.apply(ctx, rec); err != nil {
+	if err := s.apply(ctx, rec); err != nil {
 		return fmt.Errorf("replay the %s record at %s: %w", rec.Rmgr, rec.LSN, err)
 	}
 	return nil
 }
 
-func (l *Ledger) apply(ctx context.Context, rec *wal.Record) error {
+func (s *State) apply(ctx context.Context, rec *wal.Record) error {
 	switch rec.Rmgr {
 	case wal.Transaction:
-		return l.applyTransaction(ctx, rec)
+		return s.applyTransaction(ctx, rec)
 	case wal.Heap2:
 		if isRewrite(rec) {
-			return l.applyRewrite(ctx, rec)
+			return s.applyRewrite(ctx, rec)
 		}
 	case wal.XLOG:
-		return l.applyXLOG(ctx, rec)
+		return s.applyXLOG(ctx, rec)
 	case wal.CLOG:
-		return l.applyCLOG(ctx, rec)
+		return s.applyCLOG(ctx, rec)
 	case wal.MultiXact:
-		return l.applyMultiXact(ctx, rec)
+		return s.applyMultiXact(ctx, rec)
 	case wal.CommitTs:
-		return l.applyCommitTs(ctx, rec)
+		return s.applyCommitTs(ctx, rec)
 	case wal.RelMap:
-		return l.applyRelMap(ctx, rec)
+		return s.applyRelMap(ctx, rec)
 	case wal.ReplicationOrigin:
-		return l.origins.apply(rec)
+		return s.origins.apply(rec)
 	}
 	return nil
 }
 
 // Flush writes what a checkpoint or restartpoint with this redo pointer must
 // leave on disk. The caller then syncs the FS, moves pg_control, and calls
-// Settle.
-func (l *Ledger) Flush(ctx context.Context, redo wal.LSN) error {
-	if err := l.store.Flush(ctx); err != nil {
+// FinishCheckpoint.
+func (s *State) Flush(ctx context.Context, redo wal.LSN) error {
+	if err := s.store.Flush(ctx); err != nil {
 		return err
 	}
 	// A server that finds a transaction's file passes over its PREPARE
 	// record, origin and all. So the origins come before the files.
-	if err := l.origins.flush(ctx); err != nil {
+	if err := s.origins.flush(ctx); err != nil {
 		return err
 	}
-	return l.prepared.flush(ctx, redo)
+	return s.prepared.flush(ctx, redo)
 }
 
-// Settle completes a Flush, once current is the checkpoint that a server would
+// FinishCheckpoint completes a Flush, once current is the checkpoint that a server would
 // start from. Until then PostgreSQL 17 and later may refuse to start, if a
 // transaction was prepared since the checkpoint before. A run that may write
 // also calls it after Open, to finish for one that was killed at that moment.
 // It is durable when it returns, and does not call beforeWrite.
-func (l *Ledger) Settle(ctx context.Context, current control.Checkpoint) error {
-	return l.prepared.settle(ctx, current.NextXID)
+func (s *State) FinishCheckpoint(ctx context.Context, current control.Checkpoint) error {
+	return s.prepared.finishCheckpoint(ctx, current.NextXID)
 }
 
 // Shutdown returns the shutdown checkpoint that the server would write at
 // this point of the replay, if the record began at the given position. The
 // caller sets its timelines and time.
-func (l *Ledger) Shutdown(at wal.LSN) control.Checkpoint {
-	final := l.counters
-	for _, p := range l.prepared.open {
+func (s *State) Shutdown(at wal.LSN) control.Checkpoint {
+	final := s.counters
+	for _, p := range s.prepared.open {
 		final.pass(p.newest)
 	}
 	c := final.now
 	// The server's recovery remembers a truncation of pg_xact in memory alone. The
 	// server that starts from here has to be told, or it would look for removed files.
-	c.OldestXID = l.store.OldestStatus(c.OldestXID)
-	c.Redo, c.FullPageWrites, c.OldestActiveXID = at, l.fullPageWrites, 0
-	if l.dir.Control.Version >= 17 {
-		c.WALLevel = l.parameters.WALLevel
+	c.OldestXID = s.store.OldestStatus(c.OldestXID)
+	c.Redo, c.FullPageWrites, c.OldestActiveXID = at, s.fullPageWrites, 0
+	if s.dir.Control.Version >= 17 {
+		c.WALLevel = s.parameters.WALLevel
 	}
 	return c
 }
 
 // Parameters are the primary's settings as of the last record, for pg_control.
-func (l *Ledger) Parameters() control.Parameters { return l.parameters }
+func (s *State) Parameters() control.Parameters { return s.parameters }
 
 // FullPageWrites is the primary's full_page_writes as of the last record.
-func (l *Ledger) FullPageWrites() bool { return l.fullPageWrites }
+func (s *State) FullPageWrites() bool { return s.fullPageWrites }
 
 var errInvalid = errors.New("the record holds a value that PostgreSQL never logs")

@@ -1,4 +1,4 @@
-package ledger
+package clusterstate
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"github.com/pgahead/pgahead/wal"
 )
 
-func (l *Ledger) applyTransaction(ctx context.Context, rec *wal.Record) error {
+func (s *State) applyTransaction(ctx context.Context, rec *wal.Record) error {
 	switch xact.Type(rec) {
 	case xact.Assignment, xact.Invalidations:
 		return nil // they matter only to a standby's queries
@@ -18,55 +18,55 @@ func (l *Ledger) applyTransaction(ctx context.Context, rec *wal.Record) error {
 		if err != nil {
 			return err
 		}
-		l.pass(p.XID)
-		l.origins.advance(rec.Origin, p.OriginLSN, false)
-		return l.prepared.add(ctx, p, rec)
+		s.pass(p.XID)
+		s.origins.advance(rec.Origin, p.OriginLSN, false)
+		return s.prepared.add(ctx, p, rec)
 	}
-	o := &l.outcome
+	o := &s.outcome
 	if err := o.Decode(rec); err != nil {
 		return err
 	}
-	if err := l.end(ctx, o.XID, rec.Origin); err != nil {
+	if err := s.end(ctx, o.XID, rec.Origin); err != nil {
 		return err
 	}
 	for _, xid := range o.SubXIDs {
-		if err := l.end(ctx, xid, rec.Origin); err != nil {
+		if err := s.end(ctx, xid, rec.Origin); err != nil {
 			return err
 		}
 	}
 	if o.HasOrigin {
-		l.origins.advance(rec.Origin, o.OriginLSN, false)
+		s.origins.advance(rec.Origin, o.OriginLSN, false)
 	}
 	if o.Prepared {
-		l.prepared.finish(o.XID)
+		s.prepared.finish(o.XID)
 	}
 	return nil
 }
 
-// end gives l.outcome to a transaction or to one of its subtransactions.
-func (l *Ledger) end(ctx context.Context, xid wal.XID, origin uint16) error {
-	l.pass(xid)
-	if !l.outcome.Committed {
-		return l.store.SetStatus(ctx, xid, slru.Aborted)
+// end gives s.outcome to a transaction or to one of its subtransactions.
+func (s *State) end(ctx context.Context, xid wal.XID, origin uint16) error {
+	s.pass(xid)
+	if !s.outcome.Committed {
+		return s.store.SetStatus(ctx, xid, slru.Aborted)
 	}
-	if l.parameters.TrackCommitTimestamp {
-		if l.now.NewestCommitTsXID.Precedes(xid) {
-			l.now.NewestCommitTsXID = xid
+	if s.parameters.TrackCommitTimestamp {
+		if s.now.NewestCommitTsXID.Precedes(xid) {
+			s.now.NewestCommitTsXID = xid
 		}
-		if err := l.store.SetStamp(ctx, xid, int64(l.outcome.Stamp), origin); err != nil {
+		if err := s.store.SetStamp(ctx, xid, int64(s.outcome.Stamp), origin); err != nil {
 			return err
 		}
 	}
-	return l.store.SetStatus(ctx, xid, slru.Committed)
+	return s.store.SetStatus(ctx, xid, slru.Committed)
 }
 
 // isOpen reports whether a transaction had begun and not ended, as far as the
 // starting checkpoint and pg_xact know.
-func (l *Ledger) isOpen(ctx context.Context, xid wal.XID) (bool, error) {
-	if !xid.Precedes(l.nextXID()) {
+func (s *State) isOpen(ctx context.Context, xid wal.XID) (bool, error) {
+	if !xid.Precedes(s.nextXID()) {
 		return false, nil
 	}
-	status, err := l.store.Status(ctx, xid)
+	status, err := s.store.Status(ctx, xid)
 	return status != slru.Committed && status != slru.Aborted, err
 }
 
@@ -84,28 +84,28 @@ func pageNumber(f *redo.Fields, version wal.Version) uint64 {
 	return uint64(f.U32())
 }
 
-func (l *Ledger) applyCLOG(ctx context.Context, rec *wal.Record) error {
+func (s *State) applyCLOG(ctx context.Context, rec *wal.Record) error {
 	f := redo.Read(rec.Data)
 	number := pageNumber(&f, rec.Version)
 	switch kind := rec.Info & 0xF0; {
 	case f.Err() != nil:
 		return f.Err()
 	case kind == zeroPage:
-		return l.store.ZeroStatuses(ctx, number)
+		return s.store.ZeroStatuses(ctx, number)
 	case kind == truncate:
-		return l.store.TruncateStatuses(number)
+		return s.store.TruncateStatuses(number)
 	}
 	return redo.ErrUnknownType
 }
 
-func (l *Ledger) applyCommitTs(ctx context.Context, rec *wal.Record) error {
+func (s *State) applyCommitTs(ctx context.Context, rec *wal.Record) error {
 	f := redo.Read(rec.Data)
 	number := pageNumber(&f, rec.Version)
 	switch kind := rec.Info & 0xF0; {
 	case f.Err() != nil:
 		return f.Err()
 	case kind == zeroPage:
-		return l.store.ZeroStamps(ctx, number)
+		return s.store.ZeroStamps(ctx, number)
 	case kind != truncate:
 		return redo.ErrUnknownType
 	}
@@ -113,8 +113,8 @@ func (l *Ledger) applyCommitTs(ctx context.Context, rec *wal.Record) error {
 	if f.Err() != nil {
 		return f.Err()
 	}
-	if l.now.OldestCommitTsXID != 0 && l.now.OldestCommitTsXID.Precedes(oldest) {
-		l.now.OldestCommitTsXID = oldest
+	if s.now.OldestCommitTsXID != 0 && s.now.OldestCommitTsXID.Precedes(oldest) {
+		s.now.OldestCommitTsXID = oldest
 	}
-	return l.store.TruncateStamps(number)
+	return s.store.TruncateStamps(number)
 }
