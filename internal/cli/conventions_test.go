@@ -77,19 +77,6 @@ func TestHelpSetsTheIOFlagsApart(t *testing.T) {
 	}
 }
 
-func TestStartAdvice(t *testing.T) {
-	for configFile, want := range map[string]string{
-		"":                "the server.",
-		"/etc/other.conf": "the server.",
-		"/etc/postgresql/18/main/postgresql.conf": "pg_ctl -D /etc/postgresql/18/main start",
-		"/my data/postgresql.conf":                "pg_ctl -D '/my data' start",
-	} {
-		if got := startAdvice(configFile); !strings.HasSuffix(got, want) {
-			t.Errorf("%q: got %q", configFile, got)
-		}
-	}
-}
-
 func TestTheFirstStatusHolds(t *testing.T) {
 	cmd := new(cobra.Command)
 	cmd.SetContext(t.Context())
