@@ -49,7 +49,7 @@ type Command struct {
 	fresh   map[string]*fetch // delivered, and not asked for yet
 	failed  map[string]*fetch // the last failure of each name that is not held
 	started int
-	slowest time.Duration // of the deliveries
+	slowest time.Duration // of the deliveries, and the first trial
 	wanted  string        // what the caller is waiting for
 	opened  string        // the segment that Open returned last
 	probed  time.Time

@@ -163,6 +163,7 @@ func (c *Command) collect(ctx context.Context) {
 		}
 		switch {
 		case f.trial:
+			c.slowest = cmp.Or(c.slowest, f.took)
 		case f.err == nil:
 			c.store.hold(f.name, f.path)
 			delete(c.failed, f.name)
@@ -206,10 +207,10 @@ func (c *Command) wait(ctx context.Context, fetches ...*fetch) error {
 const leastPatience = 3 * time.Second
 
 // unblock ends the fetches if they overlap and none has finished for far longer
-// than any delivery took. A tool that keeps a queue of its own can wait a minute
+// than those before took. A tool that keeps a queue of its own can wait a minute
 // for a file that another call has removed from it.
 func (c *Command) unblock(ctx context.Context, f *fetch) {
-	if !f.crowded || !c.delivered || slices.ContainsFunc(c.running, (*fetch).finished) {
+	if !f.crowded || c.slowest == 0 || slices.ContainsFunc(c.running, (*fetch).finished) {
 		return
 	}
 	c.abandon(ctx)

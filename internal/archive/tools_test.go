@@ -73,6 +73,10 @@ func TestWithPgBackRest(t *testing.T) {
 		}
 	}
 
+	// A script hides what it runs.
+	put(t, home, "script", []byte(backrest+`--archive-async archive-get "$@"`))
+	wantCleanEnd(t, openCommandIn(t, dir, "sh "+home+"/script %f %p", Options{Warn: func(m string) { t.Log(m) }}), 9)
+
 	store(7, 1000)
 	store(8, 1000)
 	src := openCommandIn(t, dir, backrest+`archive-get %f "%p"`, Options{})
@@ -82,6 +86,9 @@ func TestWithPgBackRest(t *testing.T) {
 }
 
 func TestWithBarman(t *testing.T) {
+	if testing.Short() {
+		t.Skip("each fetch starts Python twice")
+	}
 	home := t.TempDir()
 	me, err := user.Current()
 	must(t, err)
