@@ -119,7 +119,11 @@ func (b *Buffer) readAlone(ctx context.Context) error {
 	_, pages, err := r.prepare(b.file, []Block{b.block})
 	if pages > 0 {
 		defer r.mu.Unlock()
-		r.publish(b.pool.engine.Do(ctx, &r.op))
+		if b.file.content != nil {
+			r.publish(r.outcome())
+		} else {
+			r.publish(b.pool.engine.Do(ctx, &r.op))
+		}
 	}
 	if err != nil {
 		return b.file.pageError(b.block, err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"strconv"
@@ -47,6 +48,7 @@ type File struct {
 	pool    *Pool
 	id      uint64
 	path    string
+	content io.ReaderAt // nil if path is to be read
 	options FileOptions
 	closed  atomic.Bool // set under pool.mu
 }
@@ -58,16 +60,23 @@ func (p *Pool) Open(path string, options FileOptions) (*File, error) {
 	if options.SegmentBlocks < 0 {
 		return nil, fmt.Errorf("%s: a segment cannot have %d blocks", path, options.SegmentBlocks)
 	}
-	p.mu.Lock()
-	p.files++
-	f := &File{pool: p, id: p.files, path: path, options: options}
-	p.mu.Unlock()
+	f := p.OpenContent(path, nil, options)
 	s, _, err := f.borrow(0)
 	if err != nil {
 		return nil, err
 	}
 	f.giveBack(s)
 	return f, nil
+}
+
+// OpenContent is like Open for pages that are in no file. Block n lies in content
+// at n times the page size, whatever the segments, and name serves for errors.
+// Those who wait for pages read them, so content must allow concurrent reads.
+func (p *Pool) OpenContent(name string, content io.ReaderAt, options FileOptions) *File {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.files++
+	return &File{pool: p, id: p.files, path: name, content: content, options: options}
 }
 
 // Pool returns the pool that opened the file.

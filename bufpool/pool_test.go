@@ -1,10 +1,12 @@
 package bufpool
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -17,6 +19,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/lookahead"
 )
 
 const pageSize = 512
@@ -95,7 +98,7 @@ func TestBlockInFlightIsReadAndVerifiedOnce(t *testing.T) {
 			return next(c)
 		}}
 		f := open(t, c, 16, 8, FileOptions{Verify: func(Block, []byte) error { verified.Add(1); return nil }})
-		read := newReader(f) // which never comes back to its read
+		read := f.LookAhead(lookahead.Key{}) // which never comes back to its read
 		read.Prepare([]Block{2, 3, 4})
 		read.Submit(t.Context())
 		var wg sync.WaitGroup
@@ -130,7 +133,7 @@ func TestReadSplits(t *testing.T) {
 	} {
 		f := open(t, aio.Config{CombineLimit: 16 * pageSize}, 64, 80, FileOptions{SegmentBlocks: 40})
 		touch(t, f, c.cached...)
-		read := newReader(f)
+		read := f.LookAhead(lookahead.Key{})
 		_, covered, pages := read.Prepare(c.blocks)
 		if pages > 0 {
 			read.Submit(t.Context())
@@ -145,7 +148,7 @@ func TestReadSplits(t *testing.T) {
 func TestBackwardReadsGetAdjacentMemory(t *testing.T) {
 	const run = 16
 	f := open(t, aio.Config{CombineLimit: run * pageSize}, 1000, 5000, FileOptions{})
-	read := newReader(f)
+	read := f.LookAhead(lookahead.Key{})
 	pieces, reads := 0, 0
 	for top := Block(4999); top > run; top -= run {
 		var pinned []*Buffer
@@ -187,7 +190,7 @@ func TestFailuresNameThePageAndAreNotCached(t *testing.T) {
 		}
 		return nil
 	}})
-	read := newReader(f)
+	read := f.LookAhead(lookahead.Key{})
 	read.Prepare([]Block{4, 5, 6})
 	read.Submit(t.Context())
 	touch(t, f, 4, 6) // the neighbours of a bad page are good
@@ -208,7 +211,7 @@ func TestIssuersCancellationDoesNotFailOthers(t *testing.T) {
 	f := open(t, aio.Config{}, 16, 4, FileOptions{})
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	read := newReader(f)
+	read := f.LookAhead(lookahead.Key{})
 	read.Prepare([]Block{1})
 	read.Submit(ctx)
 	touch(t, f, 1)
@@ -220,7 +223,7 @@ func TestIssuersCancellationDoesNotFailOthers(t *testing.T) {
 func TestPins(t *testing.T) {
 	f := open(t, aio.Config{}, 4, 8, FileOptions{})
 	pinned := []*Buffer{must(f.Get(t.Context(), 0)), must(f.Get(t.Context(), 1)), must(f.Get(t.Context(), 2))}
-	if _, _, err := newReader(f).PinAhead(3); err != ErrExhausted {
+	if _, _, err := f.LookAhead(lookahead.Key{}).PinAhead(3); err != ErrExhausted {
 		t.Errorf("look-ahead took the last buffer: %v", err)
 	}
 	pinned = append(pinned, must(f.Get(t.Context(), 3)), pinned[0].Retain())
@@ -258,5 +261,34 @@ func TestManyGoroutinesAndSegments(t *testing.T) {
 	wg.Wait()
 	if open := len(f.pool.segments.open); open > limit {
 		t.Errorf("%d segments are open", open)
+	}
+}
+
+// failingAt is content with one block that cannot be read.
+type failingAt struct {
+	io.ReaderAt
+	block Block
+}
+
+func (c failingAt) ReadAt(p []byte, offset int64) (int, error) {
+	if offset == int64(c.block)*pageSize {
+		return 0, syscall.EIO
+	}
+	return c.ReaderAt.ReadAt(p, offset)
+}
+
+func TestContentInPlaceOfAFile(t *testing.T) {
+	pool := open(t, aio.Config{}, 8, 1, FileOptions{}).Pool()
+	var content []byte
+	for block := range 20 {
+		content = binary.LittleEndian.AppendUint64(append(content, make([]byte, pageSize-8)...), uint64(block))
+	}
+	f := pool.OpenContent("memory", failingAt{bytes.NewReader(content), 7}, FileOptions{SegmentBlocks: 4})
+	defer f.Close()
+	touch(t, f, 0, 5, 19, 6, 8)
+	for block, want := range map[Block]error{7: syscall.EIO, 20: ErrBeyondEnd} {
+		if _, err := f.Get(t.Context(), block); !errors.Is(err, want) {
+			t.Errorf("block %d: got %v, want %v", block, err, want)
+		}
 	}
 }

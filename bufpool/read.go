@@ -106,11 +106,13 @@ func (p *Pool) submit(ctx context.Context, reads []*combinedRead) (blocked int) 
 		batch, ops := reads[:min(len(reads), len(space))], space[:0]
 		reads = reads[len(batch):]
 		for _, r := range batch {
-			ops = append(ops, &r.op)
+			if r.file.content == nil {
+				ops = append(ops, &r.op)
+			}
 		}
 		p.engine.Submit(ctx, ops...)
 		for _, r := range batch {
-			if r.op.Waited() > 0 {
+			if r.file.content == nil && r.op.Waited() > 0 {
 				blocked++
 			}
 			r.mu.Unlock()
@@ -124,7 +126,7 @@ func (r *combinedRead) wait() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.buffers) > 0 {
-		r.publish(r.op.Wait())
+		r.publish(r.outcome())
 	}
 }
 
@@ -134,10 +136,26 @@ func (r *combinedRead) Poll() bool {
 		return false
 	}
 	defer r.mu.Unlock()
-	if len(r.buffers) > 0 && r.op.Done() {
-		r.publish(r.op.Wait())
+	if len(r.buffers) > 0 && (r.file.content != nil || r.op.Done()) {
+		r.publish(r.outcome())
 	}
 	return len(r.buffers) == 0
+}
+
+// outcome waits for the engine's read, or does one from a file's content.
+func (r *combinedRead) outcome() (n int, err error) {
+	if r.file.content == nil {
+		return r.op.Wait()
+	}
+	for _, b := range r.op.Buffers {
+		got, err := r.file.content.ReadAt(b, r.op.Offset+int64(n))
+		if n += got; got < len(b) && err == io.EOF {
+			return n, err
+		} else if got < len(b) {
+			return n, &os.PathError{Op: "read", Path: r.file.path, Err: err}
+		}
+	}
+	return n, nil
 }
 
 func (r *combinedRead) verifyAll(op *aio.Op) error {

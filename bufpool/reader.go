@@ -6,19 +6,14 @@ import (
 	"github.com/pgahead/pgahead/internal/lookahead"
 )
 
-func init() {
-	lookahead.Join = func(file any) any { return newReader(file.(*File)) }
-}
-
 // reader is a lookahead.Reader, which documents its methods.
 type reader struct {
 	file            *File
 	prepared, spare []*combinedRead
 }
 
-var _ lookahead.Reader[Block, *Buffer] = (*reader)(nil)
-
-func newReader(f *File) *reader {
+// LookAhead is for package readstream alone.
+func (f *File) LookAhead(lookahead.Key) lookahead.Reader[Block, *Buffer] {
 	f.pool.readers.Add(1)
 	return &reader{file: f}
 }

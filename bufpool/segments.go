@@ -38,6 +38,9 @@ func segmentLimit() int {
 
 // borrow returns a block's segment, which stays open until giveBack, and its offset there.
 func (f *File) borrow(block Block) (*segment, int64, error) {
+	if f.content != nil {
+		return new(segment), int64(block) * int64(f.pool.pageSize), nil
+	}
 	n, within := f.locate(block)
 	all := &f.pool.segments
 	all.mu.Lock()

@@ -108,7 +108,7 @@ func New[T any](ctx context.Context, file *bufpool.File, source Source[T], optio
 	s.policy = newPolicy(newLimits(pins, e.Concurrency(), combine, gap, e.Config().Concurrency == aio.Synchronous))
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.Expect(options.Expect)
-	s.reader = lookahead.Join(file).(lookahead.Reader[Block, *bufpool.Buffer])
+	s.reader = file.LookAhead(lookahead.Key{})
 	return s
 }
 

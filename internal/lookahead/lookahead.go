@@ -1,6 +1,6 @@
 // Package lookahead is the part of a buffer pool that package readstream needs
 // and nobody else gets. Its rules are easy to break, and they change with the
-// stream's policy, so package bufpool does not export it.
+// stream's policy, so they are no part of the public API.
 package lookahead
 
 import "context"
@@ -46,6 +46,6 @@ type Read interface {
 	Poll() bool
 }
 
-// Join returns a Reader for a *bufpool.File. Package bufpool sets it, and since
-// that imports this package, the types cannot be named here.
-var Join func(file any) (reader any)
+// Key is what bufpool.File.LookAhead asks for. Code outside this module cannot
+// name it, and so cannot call that method.
+type Key struct{ _ struct{} }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"time"
@@ -38,37 +39,51 @@ const lostSegments = 4
 
 func (c *Cluster) openFork(name string, files wal.Relation, kind wal.Fork) (*fork, error) {
 	f := &fork{name: name, dir: c.dir, files: files, kind: kind, special: page.Size}
-	perSegment, checksums := bufpool.Block(c.dir.Control.SegmentBlocks), c.dir.Control.Checksums
-	// The fork ends in its last segment that is not empty. What is missing
-	// before that, or of a last page, is damage for the reader to meet.
-	for segment, missing := uint32(0), 0; missing <= lostSegments; segment++ {
-		info, err := os.Stat(c.dir.Join(c.dir.ForkPath(files, kind, segment)))
-		switch {
-		case errors.Is(err, fs.ErrNotExist) && segment > 0:
-			missing++
-		case err != nil:
-			return nil, fmt.Errorf("%s: %w", name, err)
-		case info.Size() > int64(perSegment)*page.Size:
-			return nil, fmt.Errorf("%s: %s is longer than a segment can be", name, c.dir.ForkPath(files, kind, segment))
-		case info.Size() > 0:
-			f.blocks, missing = bufpool.Block(segment)*perSegment+bufpool.Block((info.Size()+page.Size-1)/page.Size), 0
-		}
-	}
 	horizon := tablespace.HorizonOf(c.dir, c.dir.DatabasePath(files.Tablespace, files.Database))
-	var err error
-	f.file, err = c.pool.Open(c.dir.Join(f.path(0)), bufpool.FileOptions{
-		SegmentBlocks: perSegment,
+	options := bufpool.FileOptions{
+		SegmentBlocks: bufpool.Block(c.dir.Control.SegmentBlocks),
 		Verify: func(block bufpool.Block, p []byte) error {
-			if err := (*page.Page)(p).Verify(page.Number(block), checksums); err != nil {
+			if err := (*page.Page)(p).Verify(page.Number(block), c.dir.Control.Checksums); err != nil {
 				return err
 			}
 			return horizon.Check((*page.Page)(p))
 		},
-	})
+	}
+	var err error
+	if c.options.Forks != nil {
+		var content *io.SectionReader
+		if content, err = c.options.Forks(files, kind); err == nil {
+			f.blocks, f.file = blocksIn(content.Size()), c.pool.OpenContent(f.path(0), content, options)
+		}
+	} else if err = f.measure(); err == nil {
+		f.file, err = c.pool.Open(c.dir.Join(f.path(0)), options)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return f, nil
+}
+
+func blocksIn(bytes int64) bufpool.Block { return bufpool.Block((bytes + page.Size - 1) / page.Size) }
+
+// measure finds the fork's end, in its last segment that is not empty. What is
+// missing before that, or of a last page, is damage for the reader to meet.
+func (f *fork) measure() error {
+	perSegment := bufpool.Block(f.dir.Control.SegmentBlocks)
+	for segment, missing := uint32(0), 0; missing <= lostSegments; segment++ {
+		path := f.dir.ForkPath(f.files, f.kind, segment)
+		switch info, err := os.Stat(f.dir.Join(path)); {
+		case errors.Is(err, fs.ErrNotExist) && segment > 0:
+			missing++
+		case err != nil:
+			return err
+		case blocksIn(info.Size()) > perSegment:
+			return fmt.Errorf("%s is longer than a segment can be", path)
+		case info.Size() > 0:
+			f.blocks, missing = bufpool.Block(segment)*perSegment+blocksIn(info.Size()), 0
+		}
+	}
+	return nil
 }
 
 // mainFork is what a server would take for a relation's main fork. After a
@@ -86,7 +101,11 @@ func (c *Cluster) missingFile(rel *catalog.Relation) error {
 		return nil
 	}
 	path := c.dir.ForkPath(rel.Files, c.mainFork(rel), 0)
-	if _, err := os.Stat(c.dir.Join(path)); errors.Is(err, fs.ErrNotExist) {
+	_, err := os.Stat(c.dir.Join(path))
+	if c.options.Forks != nil {
+		_, err = c.options.Forks(rel.Files, c.mainFork(rel))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s, the file of %v, is missing", path, rel)
 	}
 	return nil

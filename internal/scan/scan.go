@@ -23,6 +23,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"runtime"
 	"slices"
@@ -50,6 +51,9 @@ type Options struct {
 	Memory int64
 	// Jobs is the number of CPUs to use; 0 is all.
 	Jobs int
+	// Forks, if set, supplies the relations' pages in place of the directory's
+	// files. For a fork that it lacks, its error matches fs.ErrNotExist.
+	Forks func(wal.Relation, wal.Fork) (*io.SectionReader, error)
 	// Warn, if set, is told what is not wrong but may surprise.
 	Warn func(format string, args ...any)
 }
