@@ -117,7 +117,7 @@ func (c *Cluster) describe(ctx context.Context, db catalog.Database, entry *Data
 				return err
 			}
 		}
-		if _, found := files[rel.Files]; !found && !rel.IsSystem() {
+		if !rel.IsSystem() {
 			if err := c.missingFile(rel); err != nil {
 				missing = append(missing, err)
 			}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
@@ -23,7 +24,7 @@ import (
 var ErrForeign = errors.New("another cluster's files")
 
 func notOwn(dir *datadir.Dir, part, why string) error {
-	return fmt.Errorf("%s leads to %w in %s: %s. A copy needs its own copy of them, made at the same time: link it to that",
+	return failure.ForeignTablespace.Errorf("%s leads to %w in %s: %s. A copy needs its own copy of them, made at the same time: link it to that",
 		dir.Join(part), ErrForeign, resolved(dir.Join(part)), why)
 }
 
