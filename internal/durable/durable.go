@@ -39,6 +39,7 @@ type FS struct {
 
 	mu       sync.Mutex
 	unsynced map[string]struct{}
+	dropped  error // the first sync that the kernel failed, also within a Rename
 }
 
 // New returns an FS that creates files and directories with these

@@ -172,6 +172,17 @@ func TestFailedSyncIsFinal(t *testing.T) {
 	}
 }
 
+func TestRepeatedRenameHidesNoFailedSync(t *testing.T) {
+	r := newRig(t)
+	must(t, os.WriteFile(r.path("old"), nil, 0o600))
+	r.failAt.Store(2)
+	failed := r.Rename(t.Context(), r.path("old"), r.path("new"))
+	must(t, r.Rename(t.Context(), r.path("old"), r.path("new")))
+	if err := r.Sync(t.Context()); !errors.Is(failed, syscall.EIO) || !errors.Is(err, syscall.EIO) {
+		t.Errorf("got %v, and then %v", failed, err)
+	}
+}
+
 func TestModeAndOwner(t *testing.T) {
 	r := newRig(t)
 	defer syscall.Umask(syscall.Umask(0o077))

@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -36,8 +37,8 @@ func (d *FS) removed(path string) {
 }
 
 // Sync makes every remembered change durable, and passes over files that have
-// gone since. Once it has failed it always fails: the kernel may have dropped
-// the data, and a second try would not say so.
+// gone since. Once it or the sync of a Rename has failed it always fails: the
+// kernel may have dropped the data, and a second try would not say so.
 func (d *FS) Sync(ctx context.Context) error {
 	d.syncing.Lock()
 	defer d.syncing.Unlock()
@@ -62,7 +63,10 @@ func (d *FS) Sync(ctx context.Context) error {
 			return nil
 		})
 	}
-	d.failed = group.Wait()
+	err := group.Wait()
+	d.mu.Lock()
+	d.failed = cmp.Or(err, d.dropped)
+	d.mu.Unlock()
 	return d.failed
 }
 
@@ -79,6 +83,11 @@ func (d *FS) syncOpened(ctx context.Context, path string, flag int) error {
 		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
 			err = nil
 		}
+	}
+	if errors.As(err, new(syscall.Errno)) {
+		d.mu.Lock()
+		d.dropped = cmp.Or(d.dropped, err)
+		d.mu.Unlock()
 	}
 	return errors.Join(err, f.Close())
 }

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/durable"
+	"github.com/pgahead/pgahead/internal/pgtest"
 )
 
 // A fault fails one call: the one with the given number among those of its
@@ -21,9 +21,11 @@ type fault struct {
 	names  bool // its class is the renames, links, mkdirs and removals, or else all the rest
 	number int
 
-	mu   sync.Mutex
-	seen int
-	hit  string // the call that failed
+	mu       sync.Mutex
+	seen     int
+	hit      string // the call that failed
+	call     aio.Call
+	repeated bool // the same call came again
 }
 
 func (f *fault) intercept(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
@@ -41,10 +43,20 @@ func (f *fault) intercept(c aio.Call, next func(aio.Call) (int, error)) (int, er
 func (f *fault) isNow(c aio.Call) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.repeated = f.repeated || c.Kind == f.call.Kind && c.Path == f.call.Path && c.Offset == f.call.Offset
 	if f.seen++; f.seen == f.number {
+		f.call = c
 		f.hit = fmt.Sprintf("%v in call %d, the %v of %s at %d", f.errno, f.number, durable.CallName(c.Kind), c.Path, c.Offset)
 	}
 	return f.seen == f.number
+}
+
+// mayPass reports whether a run may succeed in spite of the fault. What was read
+// ahead may not be needed, and a copy does for a link. The rescue of a consumed
+// file is tried twice, but a second sync proves nothing.
+func (f *fault) mayPass(p *patient) bool {
+	kind := f.call.Kind
+	return kind == aio.Read || kind == aio.Open || kind == durable.LinkCall || p.consumes && f.repeated && kind != aio.Fsync
 }
 
 // suffer recovers from the start with one fault, and judges what is left.
@@ -55,8 +67,7 @@ func (p *patient) suffer(t *testing.T, f *fault) {
 	switch {
 	case f.hit == "":
 		noError(t, err)
-	case err == nil && !strings.Contains(f.hit, "the read of") && !strings.Contains(f.hit, "the open of"):
-		// Only what was read ahead and then not needed may fail unnoticed.
+	case err == nil && !f.mayPass(p):
 		t.Errorf("%s went unreported", f.hit)
 	case err != nil && !errors.Is(err, f.errno):
 		t.Errorf("%s was reported as: %v", f.hit, err)
@@ -72,23 +83,29 @@ func (p *patient) count(t *testing.T, errno syscall.Errno, names bool) int {
 	return f.seen
 }
 
-func TestEachIOFailsInTurn(t *testing.T) {
-	eachSmall(t, func(t *testing.T, p *patient, random *rand.Rand) {
-		for _, class := range []struct {
-			errno       syscall.Errno
-			names       bool
-			least, some int
-		}{{syscall.EIO, true, 3, 8}, {syscall.EIO, false, 20, 12}, {syscall.ENOSPC, true, 1, 2}, {syscall.ENOSPC, false, 20, 6}} {
-			calls := p.count(t, class.errno, class.names)
-			if calls < class.least {
-				t.Errorf("%+v: only %d calls went through the interceptor", class, calls)
-			}
-			for _, n := range sample(t, random, calls, class.some) {
-				p.suffer(t, &fault{errno: class.errno, names: class.names, number: 1 + n})
-			}
-			t.Logf("%+v: %d calls, and %d different directories so far", class, calls, len(p.judged))
+func TestEachIOFailsInTurn(t *testing.T) { eachSmall(t, failInTurn) }
+
+// After a command has moved a file, no failure may lose that only copy.
+func TestFaultsLoseNoFetchedFile(t *testing.T) {
+	seed := firstSeed(t)
+	failInTurn(t, smallRestored(t, pgtest.Newest(t), fromMove, seed%2 == 1), rand.New(rand.NewPCG(seed, 0)))
+}
+
+func failInTurn(t *testing.T, p *patient, random *rand.Rand) {
+	for _, class := range []struct {
+		errno       syscall.Errno
+		names       bool
+		least, some int
+	}{{syscall.EIO, true, 3, 8}, {syscall.EIO, false, 20, 12}, {syscall.ENOSPC, true, 1, 2}, {syscall.ENOSPC, false, 20, 6}} {
+		calls := p.count(t, class.errno, class.names)
+		if calls < class.least {
+			t.Errorf("%+v: only %d calls went through the interceptor", class, calls)
 		}
-	})
+		for _, n := range sample(t, random, calls, class.some) {
+			p.suffer(t, &fault{errno: class.errno, names: class.names, number: 1 + n})
+		}
+		t.Logf("%+v: %d calls, and %d different directories so far", class, calls, len(p.judged))
+	}
 }
 
 func (p *patient) fillDiskAtRandom(t *testing.T, random *rand.Rand, trials int) {

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
 	"math/rand/v2"
@@ -26,6 +27,7 @@ type patient struct {
 	reference string           // PostgreSQL's own recovery of before
 	prepared  []string         // the prepared transactions that it found
 	options   recovery.Options // its source, which a test that runs as root has to name itself, and its ending
+	consumes  bool             // as its source does
 
 	seed   maphash.Seed
 	judged map[uint64]bool
@@ -66,17 +68,21 @@ func smallCrashed(t *testing.T, pg pgtest.Install) *patient {
 
 // A source is a way for a restore to get its WAL from an archive.
 type source struct {
-	name    string
-	options func(archive string) recovery.Options
+	name     string
+	options  func(archive string) recovery.Options
+	consumes bool // its archive lies within the data directory, to be put back with the rest
 }
 
 var (
-	fromFolder  = source{"folder", func(archive string) recovery.Options { return recovery.Options{Archive: archive} }}
-	fromCommand = source{"command", func(archive string) recovery.Options {
+	fromFolder  = source{name: "folder", options: func(archive string) recovery.Options { return recovery.Options{Archive: archive} }}
+	fromCommand = source{name: "command", options: func(archive string) recovery.Options {
 		return recovery.Options{RestoreCommand: pgserver.RestoreCommand(archive), Fetches: 2}
 	}}
+	fromMove = source{name: "mv", consumes: true, options: func(string) recovery.Options {
+		return recovery.Options{RestoreCommand: "mv staged/%f %p"}
+	}}
 	// A plain cp is not run, unless Fetches is set.
-	fromPlainCopy = source{"cp", func(archive string) recovery.Options {
+	fromPlainCopy = source{name: "cp", options: func(archive string) recovery.Options {
 		return recovery.Options{RestoreCommand: pgserver.RestoreCommand(archive)}
 	}}
 )
@@ -103,10 +109,15 @@ func smallRestored(t *testing.T, pg pgtest.Install, from source, promote bool) *
 }
 
 func newRestored(t *testing.T, base *pgtest.Cluster, archive string, from source, settings ...string) *patient {
-	base.Configure(append(settings, "archive_mode=off", "restore_command="+pgserver.RestoreCommand(archive))...)
+	options := from.options(archive)
+	if from.consumes {
+		noError(t, pgserver.CopyTree(t.Context(), archive, base.Path("staged")))
+	}
+	command := cmp.Or(options.RestoreCommand, pgserver.RestoreCommand(archive))
+	base.Configure(append(settings, "archive_mode=off", "restore_command="+command)...)
 	base.WriteFile("recovery.signal", "")
 	p := newPatient(t, base)
-	p.options = from.options(archive)
+	p.options, p.consumes = options, from.consumes
 	return p
 }
 
