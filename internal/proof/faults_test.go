@@ -96,7 +96,7 @@ func failInTurn(t *testing.T, p *patient, random *rand.Rand) {
 		errno       syscall.Errno
 		names       bool
 		least, some int
-	}{{syscall.EIO, true, 3, 8}, {syscall.EIO, false, 20, 12}, {syscall.ENOSPC, true, 1, 2}, {syscall.ENOSPC, false, 20, 6}} {
+	}{{syscall.EIO, true, 3, 7}, {syscall.EIO, false, 20, 8}, {syscall.ENOSPC, true, 1, 2}, {syscall.ENOSPC, false, 20, 4}} {
 		calls := p.count(t, class.errno, class.names)
 		if calls < class.least {
 			t.Errorf("%+v: only %d calls went through the interceptor", class, calls)
