@@ -93,9 +93,17 @@ func (l *life) noteFiles(stage string) {
 		l.notes.add(stage, "line "+row[1]+" in "+filepath.Base(row[0]), row[2])
 	}
 	for _, name := range names(l.subject.Dir) {
-		l.notes.add(stage, "file "+name, "present")
+		if name != promotedRecord {
+			l.notes.add(stage, "file "+name, "present")
+		}
 	}
 }
+
+// The records that pgahead leaves on purpose, for its own next run.
+const (
+	promotedRecord = "pgahead.promoted"
+	consumedRecord = "pgahead-consumed"
+)
 
 // noteWAL notes what pg_wal holds up to the last checkpoint. Later segments of
 // the current timeline are spares, and their number follows the server's estimates.
@@ -106,7 +114,7 @@ func (l *life) noteWAL(stage string, shared wal.LSN) {
 	for _, name := range names(n.Path("pg_wal")) {
 		if tli, start, ok := segmentSize.ParseName(name); ok && tli == current && start > redo {
 			spares++
-		} else if name != "archive_status" && name != "summaries" && !strings.HasPrefix(name, "xlogtemp.") {
+		} else if name != "archive_status" && name != "summaries" && name != consumedRecord && !strings.HasPrefix(name, "xlogtemp.") {
 			l.noteFile(stage, "pg_wal/", n.Path("pg_wal", name), shared)
 		}
 	}

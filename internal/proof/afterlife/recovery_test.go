@@ -102,6 +102,9 @@ func (r *serverAlone) recover() string {
 			state = writable
 		}
 		r.override()
+		if r.Timelines == abandoned && r.Source != noSource {
+			r.keepHistory()
+		}
 	case r.folder() && r.Streams: // a standby that can stream does not keep --archive
 		r.override(settings[1:]...)
 		if n.open() {
@@ -109,6 +112,16 @@ func (r *serverAlone) recover() string {
 		}
 	}
 	return state
+}
+
+// keepHistory gives the subject the history file of the timeline that its own
+// skipped, as pgahead does. Without it no standby can cross the switch.
+func (r *serverAlone) keepHistory() {
+	status := ".done"
+	if r.ArchiveMode == "always" {
+		status = ".ready"
+	}
+	r.giveHistory(r.subject, status)
 }
 
 func (r *serverAlone) override(settings ...string) {

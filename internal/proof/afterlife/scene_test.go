@@ -199,14 +199,19 @@ func (s *scene) fork(standby *node) {
 		write(p.Path("recovery.signal"), "")
 		p.start(s.restoring(), "recovery_target_timeline=current")
 		if standby != nil && s.Timelines == siblings {
-			// A standby asks for every history file up to its primary's.
-			write(p.Path("pg_wal", "00000002.history"), read(s.path("archive", "00000002.history")))
-			write(p.Path("pg_wal", "archive_status", "00000002.history.done"), "")
+			s.giveHistory(p, ".done") // a standby asks for every one up to its primary's
 		}
 		p.stop() // so that postmaster.opts has the usual options
 		p.start()
 		p.round("forked")
 	}
+}
+
+// giveHistory puts the scratch copy's history file in a cluster's pg_wal.
+func (s *scene) giveHistory(n *node, status string) {
+	const name = "00000002.history"
+	write(n.Path("pg_wal", name), read(s.path("archive", name)))
+	write(n.Path("pg_wal", "archive_status", name+status), "")
 }
 
 // takeSubject sets the subject aside, while the primary goes on.
