@@ -45,7 +45,7 @@ func compare(t *testing.T, p plan, binary string) string {
 		return fmt.Sprintf("building the scene: %v\n%s", err, s.primary.LogTail())
 	}
 
-	reference := &life{scene: s, recoverer: &serverAlone{scene: s}}
+	reference := &life{scene: s, recoverer: &serverAlone{scene: s}, reference: true}
 	err := reference.liveAndRetire("server")
 	if reference.summarizerStuck() {
 		// It does at some timeline switches, and is then no model for what pg_wal holds.
@@ -67,7 +67,7 @@ func compare(t *testing.T, p plan, binary string) string {
 	pgahead := &withPgahead{scene: s, binary: binary}
 	ours := &life{scene: s, recoverer: pgahead, shared: reference.shared}
 	if binary == "none" { // what differs then is the test's own noise
-		ours.recoverer = &serverAlone{scene: s}
+		ours.recoverer, ours.reference = &serverAlone{scene: s}, true
 	}
 	err = ours.liveAndRetire("pgahead")
 	list := differences(reference.notes, ours.notes, err != nil)

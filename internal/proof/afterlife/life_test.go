@@ -12,6 +12,7 @@ import (
 type life struct {
 	*scene
 	recoverer recoverer
+	reference bool
 	notes     notes
 
 	// shared is where the WAL that both lives have in common ends. The reference

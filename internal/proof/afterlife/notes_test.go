@@ -132,7 +132,10 @@ func (l *life) noteWAL(stage string, shared wal.LSN) {
 // noteArchive notes all that the subject has ever archived, and any harm to what was there.
 func (l *life) noteArchive(stage string) {
 	for _, name := range slices.Compact(slices.Sorted(strings.FieldsSeq(read(l.path("journal"))))) {
-		l.noteFile(stage, "archived ", l.path("archive", name), l.shared)
+		// A standby may itself archive a spare segment of a timeline that it has left. pgahead need not.
+		if path := l.path("archive", name); !l.reference || l.describe(path, l.shared) != notWAL {
+			l.noteFile(stage, "archived ", path, l.shared)
+		}
 	}
 	now := digests(l.path("archive"))
 	for _, name := range slices.Sorted(maps.Keys(l.archived)) {
@@ -153,6 +156,8 @@ func (l *life) noteFile(stage, prefix, path string, shared wal.LSN) {
 	}
 	l.notes.add(stage, prefix+backupOffset.ReplaceAllString(name, ".*.backup"), l.describe(path, shared))
 }
+
+const notWAL = "not the WAL of that name"
 
 // describe says what a file of WAL holds. The bytes from shared on have time
 // stamps of their own, so of those it only says whose pages they are.
@@ -175,7 +180,7 @@ func (l *life) describe(path string, shared wal.LSN) string {
 		return fmt.Sprint(len(data), " bytes")
 	}
 	if address := wal.LSN(binary.NativeEndian.Uint64(data[8:])); address != start {
-		return "not the WAL of that name"
+		return notWAL
 	}
 	if shared <= start {
 		return "later WAL"

@@ -130,11 +130,10 @@ func (p *plan) fitRecovery() {
 			p.Signal = ""
 		}
 	}
-	if p.Source == noSource {
-		p.ForkEarly = true
-	}
+	// A target before the fork is left out: the server then writes a history that
+	// runs backwards, and pgahead does not imitate it.
 	if p.Source == noSource || p.Target == "immediate" {
-		p.MoreConnections = false
+		p.ForkEarly, p.MoreConnections = true, false
 	}
 	if p.Signal == "" || p.Runs == promoteNext && !p.Promote || p.Runs == wrongTarget && p.Target != "" {
 		p.Runs = oneRun
