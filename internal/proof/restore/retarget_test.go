@@ -18,7 +18,7 @@ func TestTargetForAPromotedCluster(t *testing.T) {
 		}
 		serves(t, ours, upTo("d"))
 		ours.Crash()
-		refuses(t, ours, promote, "--target-name=h")
+		refuses(t, ours.Copy(), promote, "--target-name=h") // a copy has no stale lock to remove
 	})
 }
 
