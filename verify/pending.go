@@ -5,13 +5,10 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"slices"
 	"sort"
 
-	"github.com/pgahead/pgahead/internal/redo/fsm"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
-	"github.com/pgahead/pgahead/internal/redo/storage"
-	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -21,7 +18,7 @@ import (
 // read. The first record to touch a page decides: one that rebuilds or removes
 // it excuses it, and one that needs its content would stop the server.
 func (c *checker) findPending(ctx context.Context, suspects []suspect) error {
-	r := replay{open: map[forkID][]*tracked{}}
+	r := replay{open: map[effect.ForkID][]*tracked{}}
 	for i := range suspects {
 		if s := &suspects[i]; s.file.Unlogged && s.file.Fork != wal.InitFork {
 			s.excuse = "the server will empty this unlogged relation"
@@ -64,9 +61,10 @@ func (c *checker) readWAL(ctx context.Context, r *replay) error {
 
 // replay follows the WAL for what it does to the suspects.
 type replay struct {
-	open      map[forkID][]*tracked // each list in order of block
+	open      map[effect.ForkID][]*tracked // each list in order of block
 	undecided int
 	outcome   xact.Outcome
+	effects   []effect.Effect
 	end       wal.LSN // of the last record
 }
 
@@ -84,38 +82,32 @@ func (r *replay) track(s *suspect) *tracked {
 	return t
 }
 
-func (r *replay) record(rec *wal.Record) error {
+func (r *replay) record(rec *wal.Record) (err error) {
 	r.end = rec.End
 	for i := range rec.Blocks {
 		r.reference(rec, &rec.Blocks[i])
 	}
-	switch {
-	case xact.Ends(rec):
+	if xact.Ends(rec) {
 		if err := r.outcome.Decode(rec); err != nil {
 			return err
 		}
-		for _, rel := range r.outcome.Dropped {
-			for fork := wal.MainFork; fork <= wal.InitFork; fork++ {
-				r.remove(rec, forkID{rel, fork}, 0)
-			}
-		}
-	case rec.Rmgr == wal.Storage || rec.Rmgr == wal.Database:
-		change, err := storage.Decode(rec)
-		r.change(rec, change)
-		return err
 	}
-	return nil
+	r.effects, err = effect.AppendFiles(r.effects[:0], rec, &r.outcome)
+	for _, e := range r.effects {
+		r.change(rec, e)
+	}
+	return err
 }
 
 func (r *replay) reference(rec *wal.Record, blk *wal.Block) {
-	list := r.open[forkID{blk.Relation, blk.Fork}]
+	list := r.open[effect.ForkOf(blk)]
 	after := sort.Search(len(list), func(i int) bool { return list[i].first > blk.Number })
 	if after == 0 {
 		return
 	}
-	switch s := list[after-1]; {
+	switch s, does := list[after-1], effect.On(rec, blk); {
 	case s.decided || uint32(blk.Number-s.first) >= s.blocks || s.rebuilt[blk.Number]:
-	case blk.Image.Applies() || blk.WillInit:
+	case does == effect.Overwrite:
 		if s.blocks > 1 {
 			if s.rebuilt == nil {
 				s.rebuilt = map[page.Number]bool{}
@@ -125,57 +117,33 @@ func (r *replay) reference(rec *wal.Record, blk *wal.Block) {
 			}
 		}
 		r.decide(s, fmt.Sprintf("the WAL record at %v will overwrite it", rec.LSN))
-	case blk.Fork == wal.MainFork && s.kind == badPage && (rmgr.Check(rec) != nil || rmgr.Reads(rec, blk)):
+	case blk.Fork == wal.MainFork && s.kind == badPage && (rmgr.Check(rec) != nil || does == effect.Modify):
 		// Replay passes over a missing page, and zeroes a bad one of a map.
 		r.decide(s, "")
 	}
 }
 
-func (r *replay) change(rec *wal.Record, change storage.Change) {
-	switch c := change.(type) {
-	case storage.Truncate:
-		if c.Heap {
-			r.remove(rec, forkID{c.Relation, wal.MainFork}, c.Blocks)
-		}
-		if c.Visibility {
-			keep, _ := vm.Cut(c.Blocks)
-			r.remove(rec, forkID{c.Relation, wal.VisibilityFork}, keep)
-		}
-		if c.FreeSpace {
-			keep, _ := fsm.Cut(c.Blocks)
-			r.remove(rec, forkID{c.Relation, wal.FreeSpaceFork}, keep)
-		}
-	case storage.CopyDatabase:
-		// The copy takes its source as it is then, bad pages included.
-		for _, list := range r.inDatabase(c.FromDatabase, c.FromTablespace) {
+func (r *replay) change(rec *wal.Record, e effect.Effect) {
+	switch e.Kind {
+	case effect.Truncate, effect.Drop:
+		r.remove(rec, e.ForkID, e.Keep)
+	case effect.CopyDatabase, effect.DropDatabase:
+		for id, list := range r.open {
+			if id.In(e.Relation) {
+				r.remove(rec, id, 0)
+			}
 			for _, s := range list {
-				if s.kind != zeroed {
+				// A copy takes its source as it is then, bad pages included.
+				if e.Kind == effect.CopyDatabase && id.In(e.From) && s.kind != zeroed {
 					r.decide(s, "")
 				}
 			}
 		}
-		for id := range r.inDatabase(c.Database, c.Tablespace) {
-			r.remove(rec, id, 0)
-		}
-	case storage.DropDatabase:
-		for id := range r.inDatabase(c.Database, c.Tablespaces...) {
-			r.remove(rec, id, 0)
-		}
 	}
-}
-
-func (r *replay) inDatabase(database wal.OID, tablespaces ...wal.OID) map[forkID][]*tracked {
-	found := map[forkID][]*tracked{}
-	for id, list := range r.open {
-		if id.relation.Database == database && slices.Contains(tablespaces, id.relation.Tablespace) {
-			found[id] = list
-		}
-	}
-	return found
 }
 
 // remove excuses what a record cuts off a fork, from a block on.
-func (r *replay) remove(rec *wal.Record, id forkID, from page.Number) {
+func (r *replay) remove(rec *wal.Record, id effect.ForkID, from page.Number) {
 	for _, s := range r.open[id] {
 		if s.first >= from {
 			r.decide(s, fmt.Sprintf("the WAL record at %v will remove it", rec.LSN))

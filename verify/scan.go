@@ -15,6 +15,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -118,12 +119,12 @@ type worker struct {
 	pages, empty int64
 	suspects     []suspect
 	zeros        []suspect
-	roots        map[forkID]wal.LSN
+	roots        map[effect.ForkID]wal.LSN
 }
 
 func (w *worker) init(s *scanner, memory []byte, size int) {
 	w.scanner, w.flying, w.users = s, make(chan *read, len(memory)/size), map[*aio.File]int{}
-	w.roots = map[forkID]wal.LSN{}
+	w.roots = map[effect.ForkID]wal.LSN{}
 	for ; len(memory) > 0; memory = memory[size:] {
 		w.free = append(w.free, &read{Op: aio.Op{Kind: aio.Read, Buffers: make([][]byte, 1)}, memory: memory[:size]})
 	}

@@ -6,8 +6,8 @@ import (
 	"iter"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/page"
-	"github.com/pgahead/pgahead/wal"
 )
 
 type suspectKind uint8
@@ -34,17 +34,10 @@ type suspect struct {
 
 func (s *suspect) end() page.Number { return s.first + page.Number(s.blocks) }
 
-type forkID struct {
-	relation wal.Relation
-	fork     wal.Fork
-}
-
-func forkOf(f *datadir.File) forkID { return forkID{f.Relation, f.Fork} }
+func forkOf(f *datadir.File) effect.ForkID { return effect.ForkID{Relation: f.Relation, Fork: f.Fork} }
 
 func compareSuspects(a, b suspect) int {
-	x, y := a.file.Relation, b.file.Relation
-	return cmp.Or(cmp.Compare(x.Tablespace, y.Tablespace), cmp.Compare(x.Database, y.Database), cmp.Compare(x.File, y.File),
-		cmp.Compare(a.file.Fork, b.file.Fork), cmp.Compare(a.first, b.first), cmp.Compare(b.kind, a.kind))
+	return cmp.Or(forkOf(a.file).Compare(forkOf(b.file)), cmp.Compare(a.first, b.first), cmp.Compare(b.kind, a.kind))
 }
 
 // forks yields the files of each fork in a listing.

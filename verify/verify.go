@@ -32,6 +32,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/scan"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -169,8 +170,8 @@ type checker struct {
 	files     []datadir.File
 	databases []datadir.Database
 	names     names
-	zeros     []suspect          // the runs of zero pages, in order
-	roots     map[forkID]wal.LSN // of the B-trees that have one
+	zeros     []suspect                 // the runs of zero pages, in order
+	roots     map[effect.ForkID]wal.LSN // of the B-trees that have one
 	result    Result
 }
 
@@ -197,7 +198,7 @@ func open(o Options) (*checker, error) {
 			return nil, err
 		}
 	}
-	return &checker{Options: o, dir: dir, files: listing.Files, databases: listing.Databases, roots: map[forkID]wal.LSN{}, result: Result{
+	return &checker{Options: o, dir: dir, files: listing.Files, databases: listing.Databases, roots: map[effect.ForkID]wal.LSN{}, result: Result{
 		State: state, Checksums: dir.Control.Checksums, Files: len(listing.Files),
 		Problems: []Problem{}, Pending: []Problem{}, ZeroRuns: []Problem{},
 		Skipped: append([]string{}, listing.Skipped...), Warnings: []string{},

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/pgahead/pgahead/internal/pg/catalog"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
 	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/page"
@@ -164,15 +165,15 @@ func isBtreeRoot(p *page.Page) bool {
 func (w *witnesses) mapPage(ctx context.Context, run suspect, fork wal.Fork, n page.Number) *page.Page {
 	last, rel := &w.lastMap[fork], run.file.Relation
 	if last.relation != rel || last.number != n {
-		last.relation, last.number, last.page = rel, n, w.readPage(ctx, forkID{rel, fork}, n)
+		last.relation, last.number, last.page = rel, n, w.readPage(ctx, effect.ForkID{Relation: rel, Fork: fork}, n)
 	}
 	return last.page
 }
 
 // readPage returns a page if it is there and sound. The scan has reported it if it is not.
-func (c *checker) readPage(ctx context.Context, id forkID, n page.Number) *page.Page {
+func (c *checker) readPage(ctx context.Context, id effect.ForkID, n page.Number) *page.Page {
 	perFile := c.dir.Control.SegmentBlocks
-	file, err := c.Engine.Open(c.dir.Join(c.dir.ForkPath(id.relation, id.fork, uint32(n)/perFile)), os.O_RDONLY, 0)
+	file, err := c.Engine.Open(c.dir.Join(c.dir.ForkPath(id.Relation, id.Fork, uint32(n)/perFile)), os.O_RDONLY, 0)
 	if err != nil {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -48,7 +49,7 @@ func (c *checker) judgeZeros(ctx context.Context) (damaged, others []suspect, er
 			others = append(others, run)
 		}
 	}
-	r := replay{open: map[forkID][]*tracked{}}
+	r := replay{open: map[effect.ForkID][]*tracked{}}
 	runs := make([]*tracked, len(accused))
 	for i := range accused {
 		runs[i] = r.track(&accused[i])

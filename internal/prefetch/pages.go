@@ -6,13 +6,13 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/redo/heap"
-	"github.com/pgahead/pgahead/internal/redo/rmgr"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -22,14 +22,9 @@ import (
 // reads queue behind them.
 const depth = 32
 
-type forkKey struct {
-	relation wal.Relation
-	fork     wal.Fork
-}
-
 // group is 64 neighbouring pages.
 type group struct {
-	forkKey
+	effect.ForkID
 	index page.Number
 }
 
@@ -45,7 +40,7 @@ type pages struct {
 	recent, older map[group]uint64
 	count, limit  int64
 
-	wanted      map[forkKey][]page.Number
+	wanted      map[effect.ForkID][]page.Number
 	wantedCount int64
 	clears      []vm.Clear
 }
@@ -55,7 +50,7 @@ func newPages(dir *datadir.Dir, e *aio.Engine, memory int64) (*pages, error) {
 	arena, err := aio.NewArena(n * e.CombineLimit())
 	return &pages{
 		dir: dir, engine: e, arena: arena, queue: aio.NewQueue[struct{}](e, n),
-		recent: map[group]uint64{}, limit: memory / page.Size, wanted: map[forkKey][]page.Number{},
+		recent: map[group]uint64{}, limit: memory / page.Size, wanted: map[effect.ForkID][]page.Number{},
 	}, err
 }
 
@@ -69,27 +64,25 @@ func (p *pages) wantedBytes() int64 { return p.wantedCount * page.Size }
 func (p *pages) note(rec *wal.Record) (skipped int64) {
 	for i := range rec.Blocks {
 		blk := &rec.Blocks[i]
-		switch key := (forkKey{blk.Relation, blk.Fork}); {
-		case !rmgr.Reads(rec, blk) || !p.isNew(key, blk.Number):
-		case blk.WillInit || blk.Image.Applies():
+		switch key, does := effect.ForkOf(blk), effect.On(rec, blk); {
+		case does == effect.None || !p.isNew(key, blk.Number):
+		case does == effect.Overwrite:
 			skipped++
 		default:
 			p.want(key, blk.Number)
 		}
 	}
-	if rec.Rmgr == wal.Heap || rec.Rmgr == wal.Heap2 {
-		p.clears, _ = heap.AppendClears(p.clears[:0], rec) // a bad record is the server's to report
-		for _, c := range p.clears {
-			if key := (forkKey{c.Relation, wal.VisibilityFork}); p.isNew(key, vm.PageOf(c.Block)) {
-				p.want(key, vm.PageOf(c.Block))
-			}
+	p.clears, _ = effect.AppendClears(p.clears[:0], rec) // a bad record is the server's to report
+	for _, c := range p.clears {
+		if key := (effect.ForkID{Relation: c.Relation, Fork: wal.VisibilityFork}); p.isNew(key, vm.PageOf(c.Block)) {
+			p.want(key, vm.PageOf(c.Block))
 		}
 	}
 	return skipped
 }
 
 // isNew remembers a page, and reports whether it was unknown.
-func (p *pages) isNew(key forkKey, block page.Number) bool {
+func (p *pages) isNew(key effect.ForkID, block page.Number) bool {
 	g, bit := group{key, block / 64}, uint64(1)<<(block%64)
 	set := p.recent[g]
 	if set&bit != 0 {
@@ -103,7 +96,7 @@ func (p *pages) isNew(key forkKey, block page.Number) bool {
 	return !known
 }
 
-func (p *pages) want(key forkKey, block page.Number) {
+func (p *pages) want(key effect.ForkID, block page.Number) {
 	p.wanted[key] = append(p.wanted[key], block)
 	p.wantedCount++
 }
@@ -111,11 +104,7 @@ func (p *pages) want(key forkKey, block page.Number) {
 // load reads the wanted pages, and returns how many there were to read. Small
 // relations go first: they are done soonest, and most records touch them.
 func (p *pages) load(ctx context.Context) (loaded int64, err error) {
-	keys := make([]forkKey, 0, len(p.wanted))
-	for key := range p.wanted {
-		keys = append(keys, key)
-	}
-	slices.SortFunc(keys, func(a, b forkKey) int { return cmp.Compare(len(p.wanted[a]), len(p.wanted[b])) })
+	keys := slices.SortedFunc(maps.Keys(p.wanted), func(a, b effect.ForkID) int { return cmp.Compare(len(p.wanted[a]), len(p.wanted[b])) })
 	full := page.Number(p.dir.Control.SegmentBlocks)
 	for _, key := range keys {
 		blocks := p.wanted[key]
@@ -124,7 +113,7 @@ func (p *pages) load(ctx context.Context) (loaded int64, err error) {
 			segment := blocks[0] / full
 			n, _ := slices.BinarySearchFunc(blocks, segment+1, func(b, s page.Number) int { return cmp.Compare(b/full, s) })
 			var bytes int64
-			bytes, err = p.loadFile(ctx, p.dir.Join(p.dir.ForkPath(key.relation, key.fork, uint32(segment))), blocks[:n])
+			bytes, err = p.loadFile(ctx, p.dir.Join(p.dir.ForkPath(key.Relation, key.Fork, uint32(segment))), blocks[:n])
 			loaded, blocks = loaded+bytes/page.Size, blocks[n:]
 		}
 	}

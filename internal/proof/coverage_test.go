@@ -103,7 +103,7 @@ func noteTypes(t *testing.T, covered map[string]bool, crashed, recovered *pgtest
 		for i := range rec.Blocks {
 			blk := &rec.Blocks[i]
 			at := address{blk.Relation, blk.Fork, blk.Number}
-			if shapedBy[at] == nil || blk.WillInit || blk.Image.Applies() {
+			if shapedBy[at] == nil || rmgr.Overwrites(blk) {
 				shapedBy[at] = map[string]bool{}
 			}
 			if !blk.Image.Applies() && rmgr.Reads(rec, blk) {

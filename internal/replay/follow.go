@@ -35,7 +35,7 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 		case err != nil || r.cursor.Stop == walcursor.AtTarget:
 			return err
 		}
-		if err := r.pages.Settle(ctx); err != nil {
+		if err := r.pages.Drain(ctx); err != nil {
 			return err
 		}
 		if r.dir.CanRestart(r.cursor) && r.cursor.Usable.LSN != tried {

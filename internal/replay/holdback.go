@@ -3,9 +3,10 @@ package replay
 import (
 	"context"
 	"math"
+	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/control"
-	"github.com/pgahead/pgahead/internal/redo/storage"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
@@ -74,22 +75,16 @@ func (h *holdback) waitsFor(redo wal.LSN) bool { return h.removedAt != 0 && h.re
 
 // removes reports whether a record removes or cuts a relation's files.
 func removes(rec *wal.Record, outcome *xact.Outcome) bool {
-	switch rec.Rmgr {
-	case wal.Transaction:
-		return xact.Ends(rec) && len(outcome.Dropped) > 0
-	case wal.Storage, wal.Database, wal.Tablespace:
-		switch change, _ := storage.Decode(rec); change.(type) {
-		case storage.Truncate, storage.DropDatabase, storage.DropTablespace:
-			return true
-		}
-	}
-	return false
+	effects, _ := effect.AppendFiles(nil, rec, outcome) // applying the record reports any error
+	return slices.ContainsFunc(effects, func(e effect.Effect) bool {
+		return e.Kind == effect.Truncate || e.Kind == effect.Drop || e.Kind == effect.DropDatabase || e.Kind == effect.DropTablespace
+	})
 }
 
 // hold stops applying records, from the cursor's last on.
 func (r *replayer) hold(ctx context.Context) error {
 	r.holdback.holding, r.holdback.mark = true, r.cursor.Mark()
-	return r.pages.Settle(ctx)
+	return r.pages.Drain(ctx)
 }
 
 // resume goes back to the held record. The cursor has found a checkpoint past it,

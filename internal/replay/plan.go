@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -34,7 +35,7 @@ func DryRun(ctx context.Context, cfg Config) (Report, *Plan, error) {
 	plan := &Plan{Timelines: c.Log().History, Paths: s.outsidePaths(), SpaceBytes: s.copiedBytes}
 	obstacles := []error{err, MissingTablespaces(ctx, cfg.Spaces, s.mentioned)}
 	for _, created := range s.created {
-		obstacles = append(obstacles, cfg.Spaces.CheckNew(created.Path))
+		obstacles = append(obstacles, cfg.Spaces.CheckNew(created))
 	}
 	ending, redo := cfg.ending(c), c.End
 	switch ending {
@@ -64,8 +65,8 @@ func (s *prescan) outsidePaths() (paths []string) {
 	for _, t := range s.cfg.Spaces.Linked() {
 		paths = append(paths, t.Path)
 	}
-	for _, c := range s.created {
-		place, _ := s.cfg.Spaces.Resolve(c.Path)
+	for _, created := range s.created {
+		place, _ := s.cfg.Spaces.Resolve(created)
 		paths = append(paths, place)
 	}
 	walDir := s.cfg.Handover.Dir.Data.Join("pg_wal")
@@ -78,13 +79,13 @@ func (s *prescan) outsidePaths() (paths []string) {
 }
 
 // measureFork counts a fork's pages, and the bytes by which they lengthen it.
-func measureFork(dir *datadir.Dir, id forkID, pages pageSet) (count, growth int64) {
+func measureFork(dir *datadir.Dir, id effect.ForkID, pages pageSet) (count, growth int64) {
 	for word, set := range pages {
 		count += int64(bits.OnesCount64(set))
 		growth = max(growth, (int64(word)*64+int64(bits.Len64(set)))*page.Size)
 	}
 	for segment := uint32(0); growth > 0; segment++ {
-		info, err := os.Stat(dir.Join(dir.ForkPath(id.relation, id.fork, segment)))
+		info, err := os.Stat(dir.Join(dir.ForkPath(id.Relation, id.Fork, segment)))
 		if err != nil {
 			break
 		}

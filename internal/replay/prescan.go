@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"slices"
 
 	"github.com/pgahead/pgahead/internal/failure"
-	"github.com/pgahead/pgahead/internal/redo/rmgr"
-	"github.com/pgahead/pgahead/internal/redo/storage"
-	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/redo/effect"
+	"github.com/pgahead/pgahead/internal/replay/datafiles"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
 	"github.com/pgahead/pgahead/internal/tablespace"
 	"github.com/pgahead/pgahead/page"
@@ -23,16 +21,12 @@ type prescan struct {
 	cfg    *Config
 	cursor *walcursor.Cursor
 
-	forks       map[forkID]pageSet // nil unless pages are counted
+	forks       map[effect.ForkID]pageSet // nil unless pages are counted
 	copiedBytes int64
-	created     []storage.CreateTablespace
+	created     []string         // the paths of new tablespaces
 	mentioned   map[wal.OID]bool // tablespaces that the WAL creates or drops
 	mappedUntil wal.LSN
-}
-
-type forkID struct {
-	relation wal.Relation
-	fork     wal.Fork
+	effects     []effect.Effect
 }
 
 // pageSet holds a bit for each block, in words by block number / 64.
@@ -48,7 +42,7 @@ func readAhead(ctx context.Context, cfg *Config, countPages bool) (*prescan, err
 	defer c.Close()
 	s := &prescan{cfg: cfg, cursor: c, mentioned: map[wal.OID]bool{}}
 	if countPages {
-		s.forks = map[forkID]pageSet{}
+		s.forks = map[effect.ForkID]pageSet{}
 	}
 	var estimate wal.LSN
 	if cfg.Progress != nil {
@@ -69,48 +63,40 @@ func readAhead(ctx context.Context, cfg *Config, countPages bool) (*prescan, err
 	}
 }
 
-func (s *prescan) note(rec *wal.Record) error {
+func (s *prescan) note(rec *wal.Record) (err error) {
 	for i := range rec.Blocks {
-		if blk := &rec.Blocks[i]; s.forks != nil && rmgr.Reads(rec, blk) {
-			id := forkID{blk.Relation, blk.Fork}
+		if blk := &rec.Blocks[i]; s.forks != nil && effect.On(rec, blk) != effect.None {
+			id := effect.ForkOf(blk)
 			if s.forks[id] == nil {
 				s.forks[id] = pageSet{}
 			}
 			s.forks[id][blk.Number/64] |= 1 << (blk.Number % 64)
 		}
 	}
-	if xact.Ends(rec) {
-		for _, rel := range s.cursor.Outcome.Dropped {
-			for fork := wal.MainFork; fork <= wal.InitFork; fork++ {
-				delete(s.forks, forkID{rel, fork})
+	s.effects, err = effect.AppendFiles(s.effects[:0], rec, &s.cursor.Outcome)
+	for _, e := range s.effects {
+		switch e.Kind {
+		case effect.Drop:
+			delete(s.forks, e.ForkID)
+		case effect.CopyDatabase:
+			files, _ := os.ReadDir(datafiles.DatabasePath(s.cfg.Handover.Dir.Data, e.From))
+			for _, file := range files {
+				if info, err := file.Info(); err == nil {
+					s.copiedBytes += info.Size()
+				}
 			}
-		}
-	}
-	if rec.Rmgr != wal.Database && rec.Rmgr != wal.Tablespace {
-		return nil
-	}
-	change, err := storage.Decode(rec)
-	switch c := change.(type) {
-	case storage.CopyDatabase:
-		files, _ := os.ReadDir(databasePath(s.cfg.Handover.Dir.Data, c.FromTablespace, c.FromDatabase))
-		for _, file := range files {
-			if info, err := file.Info(); err == nil {
-				s.copiedBytes += info.Size()
+		case effect.DropDatabase:
+			maps.DeleteFunc(s.forks, func(id effect.ForkID, _ pageSet) bool { return id.In(e.Relation) })
+		case effect.CreateTablespace:
+			if s.mentioned[e.Relation.Tablespace] = true; len(e.Data) > 0 {
+				s.created = append(s.created, string(e.Data))
 			}
+			if _, moved := s.cfg.Spaces.Resolve(string(e.Data)); moved {
+				s.mappedUntil = rec.End
+			}
+		case effect.DropTablespace:
+			s.mentioned[e.Relation.Tablespace] = true
 		}
-	case storage.DropDatabase:
-		maps.DeleteFunc(s.forks, func(id forkID, _ pageSet) bool {
-			return id.relation.Database == c.Database && slices.Contains(c.Tablespaces, id.relation.Tablespace)
-		})
-	case storage.CreateTablespace:
-		if s.mentioned[c.Tablespace] = true; c.Path != "" {
-			s.created = append(s.created, c)
-		}
-		if _, moved := s.cfg.Spaces.Resolve(c.Path); moved {
-			s.mappedUntil = rec.End
-		}
-	case storage.DropTablespace:
-		s.mentioned[c.Tablespace] = true
 	}
 	return err
 }

@@ -11,8 +11,9 @@ import (
 
 	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
-	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
+	"github.com/pgahead/pgahead/internal/replay/datafiles"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
@@ -98,11 +99,15 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 		return report, err
 	}
 	defer func() { err = errors.Join(err, r.cursor.Close()) }()
-	if r.state, err = clusterstate.Open(ctx, dir.FS, dir.Data, r.dir.Current.Checkpoint, r.beforeWrite); err != nil {
+	if r.state, err = clusterstate.Open(ctx, slru.Disk{FS: dir.FS}, dir.Data, r.dir.Current.Checkpoint, r.beforeWrite); err != nil {
 		return report, err
 	}
+	files := &datafiles.Dir{
+		Engine: cfg.Start.Log.Engine, FS: dir.FS, Data: dir.Data,
+		InBackup: func() bool { return r.cursor.Pending.BackupStart != 0 },
+	}
 	r.pages, err = pagestore.New(pagestore.Config{
-		Engine: cfg.Start.Log.Engine, FS: dir.FS, Dir: dir.Data, Memory: cfg.Memory, Jobs: cfg.Jobs,
+		Source: files, Sink: files, Control: dir.Data.Control, Memory: cfg.Memory, Jobs: cfg.Jobs,
 		HintsLogged: settings.HintsLogged, BeforeWrite: r.beforeWrite,
 	})
 	if err != nil {
@@ -258,10 +263,10 @@ func (r *replayer) apply(ctx context.Context, rec *wal.Record) error {
 	}
 	switch rec.Rmgr {
 	case wal.Transaction:
-		if xact.Ends(rec) {
-			return r.storage.dropRelations(ctx, r.cursor.Outcome.Dropped)
+		if len(r.cursor.Outcome.Dropped) > 0 {
+			return r.storage.apply(ctx, rec)
 		}
-	case wal.Storage, wal.Database, wal.Tablespace:
+	case wal.Storage, wal.Database, wal.Tablespace, wal.RelMap:
 		return r.storage.apply(ctx, rec)
 	case wal.XLOG, wal.Standby:
 		if usable := r.cursor.Usable.LSN; usable != r.considered && r.dir.CanRestart(r.cursor) {
@@ -325,7 +330,7 @@ func (r *replayer) endsHere() bool {
 
 // finish hands the directory over, now that the cursor has stopped.
 func (r *replayer) finish(ctx context.Context) (Ending, error) {
-	if err := r.pages.Settle(ctx); err != nil {
+	if err := r.pages.Drain(ctx); err != nil {
 		return "", err
 	}
 	seen, err := r.cfg.checkEnding(ctx, r.cursor)

@@ -54,7 +54,7 @@ func (s *Set) scanSettled(ctx context.Context, _ string, files wal.Relation, vis
 	if err != nil {
 		return err
 	}
-	statuses := &slru.NewStore(s.fs, s.dir.Path, 0, 0, nil).Reader
+	statuses := &slru.NewStore(slru.Disk{FS: s.fs}, s.dir.Path, 0, 0, nil).Reader
 	for n := range len(data) / page.Size {
 		p := (*page.Page)(data[n*page.Size:])
 		if p.Verify(page.Number(n), s.dir.Control.Checksums) != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -89,7 +90,7 @@ func (b *batch) add(rec *wal.Record) {
 		b.references = append(b.references, reference{})
 		ref := &b.references[len(b.references)-1]
 		ref.relation, ref.block, ref.bytes = n, blk.Number, uint32(bytes)
-		ref.fork, ref.replaces = blk.Fork, blk.WillInit || blk.Image.Applies()
+		ref.fork, ref.replaces = blk.Fork, effect.On(rec, blk) == effect.Overwrite
 	}
 }
 

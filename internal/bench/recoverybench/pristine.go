@@ -13,6 +13,7 @@ import (
 	"github.com/pgahead/pgahead/internal/bench"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pgserver"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -91,9 +92,8 @@ func takeCensus(ctx context.Context, dataDir, walDir string) (c census, err erro
 	}
 	defer reader.Close()
 	type key struct {
-		relation wal.Relation
-		fork     wal.Fork
-		number   page.Number
+		fork   effect.ForkID
+		number page.Number
 	}
 	pages := map[key]struct{}{}
 	for {
@@ -105,7 +105,7 @@ func takeCensus(ctx context.Context, dataDir, walDir string) (c census, err erro
 		}
 		for i := range record.Blocks {
 			b := &record.Blocks[i]
-			pages[key{b.Relation, b.Fork, b.Number}] = struct{}{}
+			pages[key{effect.ForkOf(b), b.Number}] = struct{}{}
 		}
 		c = census{WALBytes: int64(record.End - ctl.Copy.Redo), Records: c.Records + 1, Pages: int64(len(pages))}
 	}

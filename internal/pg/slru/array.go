@@ -9,13 +9,11 @@ import (
 	"io/fs"
 	"maps"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/page"
 )
 
@@ -26,7 +24,7 @@ const (
 
 // disk is what the arrays of one directory share.
 type disk struct {
-	fs          *durable.FS
+	fs          Files
 	beforeWrite func(context.Context) error // nil for a Reader
 	run         []byte                      // joins adjacent pages for one write
 }
@@ -123,22 +121,15 @@ func (a *array) read(ctx context.Context, number uint32, data []byte) error {
 	if a.doomed[segment] {
 		return nil
 	}
-	f, err := a.fs.Open(a.path(segment), os.O_RDONLY)
-	if err != nil {
-		if a.beforeWrite != nil && errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		return err
-	}
-	defer f.Close()
-	_, err = f.ReadAt(ctx, data, int64(number%segmentPages)*page.Size)
-	switch {
+	switch err := a.fs.ReadAt(ctx, a.path(segment), int64(number%segmentPages)*page.Size, data); {
+	case a.beforeWrite != nil && errors.Is(err, fs.ErrNotExist):
+		return nil
 	case !errors.Is(err, io.EOF):
 		return err
 	case a.grows(number):
 		return nil
 	}
-	return shortError{f.Name(), number % segmentPages}
+	return shortError{a.path(segment), number % segmentPages}
 }
 
 type shortError struct {
@@ -165,11 +156,11 @@ func (a *array) grows(number uint32) bool {
 
 // onDisk reports whether a file holds the page.
 func (a *array) onDisk(number uint32) (bool, error) {
-	info, err := os.Stat(a.path(number / segmentPages))
+	size, err := a.fs.Size(a.path(number / segmentPages))
 	if a.doomed[number/segmentPages] || errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	return err == nil && info.Size() >= int64(number%segmentPages+1)*page.Size, err
+	return err == nil && size >= int64(number%segmentPages+1)*page.Size, err
 }
 
 func (a *array) lastPage() uint32 { return math.MaxUint32 / a.perPage }
@@ -232,13 +223,13 @@ func (a *array) remove(match func(segment uint32) bool) error {
 
 // doom marks the files of the segments that match for flush to remove.
 func (a *array) doom(match func(segment uint32) bool) error {
-	entries, err := os.ReadDir(a.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	entries, err := a.fs.List(a.dir)
+	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		n, err := strconv.ParseUint(entry.Name(), 16, 24)
-		if segment := uint32(n); err == nil && filepath.Base(a.path(segment)) == entry.Name() && match(segment) {
+		n, err := strconv.ParseUint(entry, 16, 24)
+		if segment := uint32(n); err == nil && filepath.Base(a.path(segment)) == entry && match(segment) {
 			a.doomed[segment] = true
 		}
 	}
@@ -280,29 +271,18 @@ func (a *array) write(ctx context.Context, numbers []uint32) error {
 		a.run = append(a.run, a.cache[number].data[:]...)
 	}
 	path := a.path(numbers[0] / segmentPages)
-	f, err := a.fs.Open(path, os.O_WRONLY|os.O_CREATE)
-	if err != nil {
+	size, err := a.fs.Size(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	// The length comes first and in one step. If a write were cut short in a
 	// segment that replay had read as zeros, the next replay could not read it.
-	err = extend(f, int64(numbers[len(numbers)-1]%segmentPages+1)*page.Size)
-	if err == nil {
-		_, err = f.WriteAt(ctx, a.run, int64(numbers[0]%segmentPages)*page.Size)
-	}
-	if err = errors.Join(err, f.Close()); err != nil {
+	offset := int64(numbers[0]%segmentPages) * page.Size
+	if err := a.fs.Patch(ctx, path, max(size, offset+int64(len(a.run))), offset, a.run); err != nil {
 		return err
 	}
-	a.fs.Touch(path)
 	for _, number := range numbers {
 		a.cache[number].dirty, a.cache[number].written = false, true
 	}
 	return nil
-}
-
-func extend(f *aio.File, size int64) error {
-	if have, err := f.Size(); err != nil || have >= size {
-		return err
-	}
-	return f.Truncate(size)
 }

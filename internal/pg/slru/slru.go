@@ -33,7 +33,7 @@ type Reader struct {
 
 // NewReader reads the arrays of a data directory. It holds no file open.
 func NewReader(e *aio.Engine, dataDir string) *Reader {
-	r := newReader(&disk{fs: durable.New(e, 0, 0)}, dataDir)
+	r := newReader(&disk{fs: Disk{durable.New(e, 0, 0)}}, dataDir)
 	return &r
 }
 
@@ -56,7 +56,7 @@ type Store struct {
 
 // NewStore opens the arrays for a replay that starts with these counters. It
 // calls beforeWrite ahead of every batch of changes on disk.
-func NewStore(fs *durable.FS, dataDir string, nextXID XID, nextMulti Multi, beforeWrite func(context.Context) error) *Store {
+func NewStore(fs Files, dataDir string, nextXID XID, nextMulti Multi, beforeWrite func(context.Context) error) *Store {
 	d := &disk{fs: fs, beforeWrite: beforeWrite}
 	s := &Store{Reader: newReader(d, dataDir), stamps: newArray(d, filepath.Join(dataDir, "pg_commit_ts"), stampsPerPage)}
 	s.xact.newest = uint32(nextXID) / statusesPerPage

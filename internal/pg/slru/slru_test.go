@@ -32,7 +32,7 @@ func newRig(t *testing.T, nextXID XID, nextMulti Multi) *rig {
 	for _, name := range []string{"pg_xact", "pg_commit_ts", "pg_multixact/offsets", "pg_multixact/members"} {
 		must(t, os.MkdirAll(filepath.Join(r.dir, name), 0o700))
 	}
-	r.Store = NewStore(durable.New(e, 0o600, 0o700), r.dir, nextXID, nextMulti, func(context.Context) error {
+	r.Store = NewStore(Disk{durable.New(e, 0o600, 0o700)}, r.dir, nextXID, nextMulti, func(context.Context) error {
 		r.batches++
 		return nil
 	})

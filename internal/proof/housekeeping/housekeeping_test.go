@@ -14,6 +14,7 @@ import (
 	"github.com/pgahead/pgahead/internal/diff/difftest"
 	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/pgtest"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/tablespace"
@@ -182,7 +183,7 @@ func TestLostFolders(t *testing.T) {
 		for _, path := range made {
 			must(t, os.RemoveAll(path))
 		}
-		if _, err := clusterstate.Open(t.Context(), durable.New(newEngine(t), 0o600, 0o700), dir, dir.Control.Copy, nil); err != nil {
+		if _, err := clusterstate.Open(t.Context(), slru.Disk{FS: durable.New(newEngine(t), 0o600, 0o700)}, dir, dir.Control.Copy, nil); err != nil {
 			t.Errorf("replay cannot begin: %v", err)
 		}
 		made = slices.DeleteFunc(made, func(path string) bool { return path == c.Path("pg_xact") || path == c.Path("pg_multixact/offsets") })

@@ -68,12 +68,14 @@ func Reads(rec *wal.Record, blk *wal.Block) bool {
 	return ignores == nil || blk.Image.Applies() || !ignores(rec, blk)
 }
 
+// Overwrites reports whether redo builds blk's page without looking at what it held.
+func Overwrites(blk *wal.Block) bool { return blk.WillInit || blk.Image.Applies() }
+
 // Creates reports whether redo extends the fork to hold blk's page if that is
 // missing. A page that any other reference names has to exist.
 func Creates(rec *wal.Record, blk *wal.Block) bool {
 	const visible = 0x40 // sets bits of the visibility map, which grows on demand
-	return blk.WillInit || blk.Image.Applies() ||
-		(blk.Fork == wal.VisibilityFork && rec.Rmgr == wal.Heap2 && rec.Info&0xf0 == visible)
+	return Overwrites(blk) || (blk.Fork == wal.VisibilityFork && rec.Rmgr == wal.Heap2 && rec.Info&0xf0 == visible)
 }
 
 // Apply brings p past rec, for the reference blk. It restores the image if

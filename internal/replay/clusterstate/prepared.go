@@ -2,10 +2,7 @@ package clusterstate
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -57,13 +54,13 @@ func (s *preparedSet) path(full uint64) string {
 // checkpoint that did not finish, and WAL will bring it back if it is wanted.
 func (s *preparedSet) load(ctx context.Context, isOpen func(context.Context, wal.XID) (bool, error)) error {
 	s.open = map[wal.XID]prepared{}
-	entries, err := os.ReadDir(s.directory())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) { // a copy may have lost it because it was empty
+	entries, err := s.fs.List(s.directory())
+	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		path := filepath.Join(s.directory(), entry.Name())
-		name, _, staged := strings.Cut(entry.Name(), stagedMark)
+		path := filepath.Join(s.directory(), entry)
+		name, _, staged := strings.Cut(entry, stagedMark)
 		full, err := strconv.ParseUint(name, 16, 64)
 		if staged && err == nil {
 			s.obsolete = append(s.obsolete, path)

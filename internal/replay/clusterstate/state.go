@@ -1,11 +1,10 @@
 // Package clusterstate replays all that WAL does outside relations and their
 // directories: commit status and times, multixacts, prepared transactions,
-// replication origins, relation maps, logical rewrite mappings, and the
-// counters and parameters that pg_control and checkpoints carry.
+// replication origins, logical rewrite mappings, and the counters and
+// parameters that pg_control and checkpoints carry.
 //
 // These effects keep their WAL order. They stay in memory, a few megabytes at
-// most, until Flush. Relation maps and rewrite mappings are written at once,
-// since records that copy or drop a database must find them in place.
+// most, until Flush. Only rewrite mappings are written at once.
 //
 // Every write is one that a server replaying the same WAL could have made, so
 // a kill at any instant leaves a directory that replays from the old
@@ -17,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/slru"
@@ -39,17 +37,28 @@ type State struct {
 	members []slru.Member // scratch
 }
 
+// Files is where the state is kept. The methods are those of durable.FS.
+type Files interface {
+	slru.Files
+	ReadFile(ctx context.Context, path string) ([]byte, error)
+	WriteFile(ctx context.Context, path string, data []byte) error
+	Stage(ctx context.Context, path string, parts ...[]byte) error
+	Move(old, new string) error
+	Touch(path string)
+	Sync(ctx context.Context) error
+}
+
 // files is the way to the data directory.
 type files struct {
-	fs          *durable.FS
-	dir         *datadir.Dir
+	fs          Files
+	dir         *datadir.Dir // gives only paths and pg_control
 	beforeWrite func(context.Context) error
 }
 
 // Open reads the state that a replay from the checkpoint start begins with.
 // It writes nothing. Apply and Flush call beforeWrite ahead of each batch of
 // changes on disk, and give up if it fails.
-func Open(ctx context.Context, fs *durable.FS, dir *datadir.Dir, start control.Checkpoint, beforeWrite func(context.Context) error) (*State, error) {
+func Open(ctx context.Context, fs Files, dir *datadir.Dir, start control.Checkpoint, beforeWrite func(context.Context) error) (*State, error) {
 	f := files{fs, dir, beforeWrite}
 	s := &State{
 		files:    f,
@@ -75,7 +84,7 @@ func Open(ctx context.Context, fs *durable.FS, dir *datadir.Dir, start control.C
 func (s *State) Apply(ctx context.Context, rec *wal.Record) error {
 	s.pass(rec.XID)
 	const concerned = 1<<wal.XLOG | 1<<wal.Transaction | 1<<wal.CLOG | 1<<wal.MultiXact |
-		1<<wal.RelMap | 1<<wal.Heap2 | 1<<wal.CommitTs | 1<<wal.ReplicationOrigin
+		1<<wal.Heap2 | 1<<wal.CommitTs | 1<<wal.ReplicationOrigin
 	if uint32(concerned)>>rec.Rmgr&1 == 0 {
 		return nil
 	}
@@ -101,8 +110,6 @@ func (s *State) apply(ctx context.Context, rec *wal.Record) error {
 		return s.applyMultiXact(ctx, rec)
 	case wal.CommitTs:
 		return s.applyCommitTs(ctx, rec)
-	case wal.RelMap:
-		return s.applyRelMap(ctx, rec)
 	case wal.ReplicationOrigin:
 		return s.origins.apply(rec)
 	}

@@ -16,13 +16,14 @@ import (
 	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/wal"
 )
 
 // rig is the skeleton of a PostgreSQL 18 data directory.
 type rig struct {
-	fs     *durable.FS
+	fs     Files
 	dir    *datadir.Dir
 	refuse error // what beforeWrite returns
 }
@@ -30,7 +31,7 @@ type rig struct {
 var start = control.Checkpoint{NextXID: 1<<32 | 700, NextMulti: 1}
 
 func newRig(t testing.TB, e *aio.Engine) *rig {
-	r := &rig{fs: durable.New(e, 0o600, 0o700)}
+	r := &rig{fs: slru.Disk{FS: durable.New(e, 0o600, 0o700)}}
 	r.dir = &datadir.Dir{Path: filepath.Join(t.TempDir(), "data"), Control: &control.File{Version: 18}}
 	for name := range strings.FieldsSeq("pg_xact pg_commit_ts pg_multixact/offsets pg_multixact/members pg_twophase pg_logical/mappings") {
 		must(t, os.MkdirAll(r.dir.Join(name), 0o700))
@@ -92,8 +93,6 @@ func commitPrepared(xid wal.XID) *wal.Record {
 
 // samples are a valid record of each kind that changes a file.
 func samples() []*wal.Record {
-	relMap := record(wal.RelMap, 0, 0, 5, 1663, 524)
-	relMap.Data = append(relMap.Data, checksum.Seal(make([]byte, 520))...)
 	return []*wal.Record{
 		record(wal.Transaction, uint8(xact.Commit), 700, 1, 0),
 		prepare(700, 80),
@@ -104,7 +103,6 @@ func samples() []*wal.Record {
 		record(wal.ReplicationOrigin, setOrigin, 0, 0x100, 0, 1),
 		record(wal.XLOG, 0x60, 0, 100, 8, 10, 0, 64, 1, 0x100),
 		record(wal.Heap2, 0, 700, append([]uint32{699, 5, 1259, 0, 0, 0, 1, 0, 0x800, 0}, make([]uint32, 9)...)...),
-		relMap,
 	}
 }
 
@@ -153,7 +151,7 @@ func TestPreparedFilesFollowTheCheckpoint(t *testing.T) {
 
 	l := r.open(t, next) // killed just after
 	must(t, l.FinishCheckpoint(ctx, next))
-	want("settled", "00000001000002B0 00000001000002C0")
+	want("finished", "00000001000002B0 00000001000002C0")
 	if got, err := os.ReadFile(r.dir.Join("pg_twophase/00000001000002C0")); err != nil || !bytes.Equal(got, checksum.Seal(large.Data)) {
 		t.Errorf("the file differs from the record (%v)", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
@@ -260,7 +261,7 @@ func (h *Handover) canResume(ctx context.Context, e *aio.Engine, p *Promotion, l
 // ResumePromotion takes the steps that are left of p.
 func (h *Handover) ResumePromotion(ctx context.Context, p *Promotion) error {
 	h.Dir.Mode = Signalled
-	state, err := clusterstate.Open(ctx, h.Dir.FS, h.Dir.Data, p.Final.Checkpoint, func(context.Context) error { return nil })
+	state, err := clusterstate.Open(ctx, slru.Disk{FS: h.Dir.FS}, h.Dir.Data, p.Final.Checkpoint, func(context.Context) error { return nil })
 	if err != nil {
 		return err
 	}

@@ -16,45 +16,46 @@ const noFrame frame = -1
 // place is a distance from the arena's end, in units of 8 bytes. 0 is nowhere.
 type place uint32
 
-// A chain is a list of links, each naming one reference of a kept record:
+// pending is the records that wait for a page to be read: a list of links, each
+// naming one reference of a stored record.
 //
 //	| next link | record | index of the reference |
-type chain struct {
+type pending struct {
 	first, last place
 	bytes       uint32
 }
 
 const linkSize = 16
 
-// arena is the memory of frames, chains and backlogs.
+// arena is the memory of frames, and of pending and deferred records.
 type arena struct {
-	memory   *aio.Arena
-	bytes    []byte
-	backlogs []byte // one for each frame
-	frames   frame  // how many have ever been taken
-	free     []frame
-	warmed   frame // the kernel has supplied the memory before this one
-	kept     place // how far the chains reach
+	memory    *aio.Arena
+	bytes     []byte
+	deferrals []byte // space for each frame
+	frames    frame  // how many have ever been taken
+	free      []frame
+	warmed    frame // the kernel has supplied the memory before this one
+	stored    place // how far the pending records reach
 }
 
 func newArena(size int) (*arena, error) {
-	frames := min(size/(page.Size+backlogSize), math.MaxInt32)
-	memory, err := aio.NewArena(frames * (page.Size + backlogSize))
+	frames := min(size/(page.Size+deferredSize), math.MaxInt32)
+	memory, err := aio.NewArena(frames * (page.Size + deferredSize))
 	if err != nil {
 		return nil, err
 	}
-	return &arena{memory: memory, bytes: memory.Bytes()[:frames*page.Size], backlogs: memory.Bytes()[frames*page.Size:]}, nil
+	return &arena{memory: memory, bytes: memory.Bytes()[:frames*page.Size], deferrals: memory.Bytes()[frames*page.Size:]}, nil
 }
 
 func (a *arena) close() error { return a.memory.Close() }
 
-func (a *arena) reset() { a.frames, a.free, a.kept = 0, a.free[:0], 0 }
+func (a *arena) reset() { a.frames, a.free, a.stored = 0, a.free[:0], 0 }
 
 // fits reports whether there is room for some frames, and for a record with a
 // link to each of them.
 func (a *arena) fits(frames, recordSize int) bool {
-	chains := int(a.kept)*8 + recordSize + 8 + frames*linkSize
-	return (int(a.frames)+max(frames-len(a.free), 0))*page.Size+chains <= len(a.bytes) && chains/8 < math.MaxUint32
+	records := int(a.stored)*8 + recordSize + 8 + frames*linkSize
+	return (int(a.frames)+max(frames-len(a.free), 0))*page.Size+records <= len(a.bytes) && records/8 < math.MaxUint32
 }
 
 func (a *arena) takeFrame() frame {
@@ -70,12 +71,12 @@ func (a *arena) takeFrame() frame {
 // warm has the kernel supply the next huge page that frames will need, and
 // reports whether there was one. In a virtual machine that can take milliseconds.
 func (a *arena) warm() bool {
-	const ahead = 8 * framesPerShare
-	next := (max(a.warmed, a.frames) + framesPerShare - 1) / framesPerShare * framesPerShare
-	if next >= a.frames+min(a.frames, ahead) || (int(next)+framesPerShare)*page.Size+int(a.kept)*8 > len(a.bytes) {
+	const ahead = 8 * framesPerShard
+	next := (max(a.warmed, a.frames) + framesPerShard - 1) / framesPerShard * framesPerShard
+	if next >= a.frames+min(a.frames, ahead) || (int(next)+framesPerShard)*page.Size+int(a.stored)*8 > len(a.bytes) {
 		return false
 	}
-	a.page(next)[0], a.warmed = 0, next+framesPerShare
+	a.page(next)[0], a.warmed = 0, next+framesPerShard
 	return true
 }
 
@@ -84,42 +85,42 @@ func (a *arena) forget(e *entry) {
 	if e.frame != noFrame {
 		a.free = append(a.free, e.frame)
 	}
-	e.frame, e.chain, e.backlog, e.flags = noFrame, chain{}, 0, e.flags&writtenBehind
+	e.frame, e.pending, e.deferred, e.flags = noFrame, pending{}, 0, e.flags&writtenBehind
 }
 
 func (a *arena) page(f frame) *page.Page { return (*page.Page)(a.bytes[int(f)*page.Size:]) }
 
-func (a *arena) backlog(f frame) []byte { return a.backlogs[int(f)*backlogSize:][:backlogSize] }
+func (a *arena) deferred(f frame) []byte { return a.deferrals[int(f)*deferredSize:][:deferredSize] }
 
 func (a *arena) at(p place) []byte { return a.bytes[len(a.bytes)-int(p)*8:] }
 
-// keep copies a record.
-func (a *arena) keep(rec *wal.Record) place {
-	a.kept += place((len(rec.Raw) + 7) / 8)
-	keep(a.at(a.kept), rec)
-	return a.kept
+// store copies a record.
+func (a *arena) store(rec *wal.Record) place {
+	a.stored += place((len(rec.Raw) + 7) / 8)
+	store(a.at(a.stored), rec)
+	return a.stored
 }
 
-// link appends one reference of a kept record to c.
-func (a *arena) link(c *chain, record place, index, recordSize int) {
-	a.kept += linkSize / 8
-	b := a.at(a.kept)
+// link appends one reference of a stored record to c.
+func (a *arena) link(c *pending, record place, index, recordSize int) {
+	a.stored += linkSize / 8
+	b := a.at(a.stored)
 	le.PutUint32(b, 0)
 	le.PutUint32(b[4:], uint32(record))
 	b[8] = byte(index)
 	if c.first == 0 {
-		c.first = a.kept
+		c.first = a.stored
 	} else {
-		le.PutUint32(a.at(c.last), uint32(a.kept))
+		le.PutUint32(a.at(c.last), uint32(a.stored))
 	}
-	c.last, c.bytes = a.kept, c.bytes+uint32(recordSize)
+	c.last, c.bytes = a.stored, c.bytes+uint32(recordSize)
 }
 
-// replay applies c to p, and returns what applyKept does.
-func (a *arena) replay(pl *player, c chain, p *page.Page) (missing wal.LSN, err error) {
+// replay applies c to p, and returns what applyStored does.
+func (a *arena) replay(ap *applier, c pending, p *page.Page) (missing wal.LSN, err error) {
 	for next := c.first; next != 0 && missing == 0 && err == nil; {
 		link := a.at(next)
-		missing, err = pl.applyKept(a.at(place(le.Uint32(link[4:]))), link[8], p)
+		missing, err = ap.applyStored(a.at(place(le.Uint32(link[4:]))), link[8], p)
 		next = place(le.Uint32(link))
 	}
 	return missing, err

@@ -10,10 +10,10 @@ import (
 // or an index build, which does not come back. A wrong guess costs one read and
 // one write, once.
 const (
-	nearBlocks   = 64
-	minStreak    = 256
-	quietBatches = 2 * batches
-	behindPages  = 1024 // written in one go
+	nearBlocks  = 64
+	minStreak   = 256
+	quietRounds = 2 * rounds
+	behindPages = 1024 // written in one go
 )
 
 type candidate struct {
@@ -27,15 +27,13 @@ type behind struct {
 	ids   []int32
 }
 
-func (b *behind) reset() { b.queue = b.queue[:0] }
-
 func (b *behind) drop(f *fork) {
 	b.queue = slices.DeleteFunc(b.queue, func(c candidate) bool { return c.fork == f })
 }
 
 // noteFresh sees each page that gets a frame without being read.
-func (w *Store) noteFresh(f *fork, id int32) {
-	e := &w.table.entries[id]
+func (s *Store) noteFresh(f *fork, id int32) {
+	e := &s.table.entries[id]
 	if e.block-f.lastFresh+nearBlocks <= 2*nearBlocks {
 		f.streak++
 	} else {
@@ -44,22 +42,22 @@ func (w *Store) noteFresh(f *fork, id int32) {
 	if f.lastFresh = e.block; f.streak >= minStreak && e.flags&writtenBehind == 0 {
 		f.streak = min(f.streak, 64*minStreak)
 		e.flags |= writtenBehind
-		w.behind.queue = append(w.behind.queue, candidate{f, id})
+		s.behind.queue = append(s.behind.queue, candidate{f, id})
 	}
 }
 
-// writeBehind runs between batches.
-func (w *Store) writeBehind(ctx context.Context) error {
-	for len(w.lanes.done) > 0 {
-		if err := w.reap(<-w.lanes.done); err != nil {
+// writeBehind runs between rounds.
+func (s *Store) writeBehind(ctx context.Context) error {
+	for len(s.flushers.done) > 0 {
+		if err := s.reap(<-s.flushers.done); err != nil {
 			return err
 		}
 	}
-	b := &w.behind
-	if len(b.queue) < behindPages+quietBatches*batchBytes/8192 {
+	b := &s.behind
+	if len(b.queue) < behindPages+quietRounds*roundBytes/8192 {
 		return nil
 	}
-	if err := w.cfg.BeforeWrite(ctx); err != nil {
+	if err := s.cfg.BeforeWrite(ctx); err != nil {
 		return err
 	}
 	due := b.queue[:behindPages]
@@ -67,14 +65,11 @@ func (w *Store) writeBehind(ctx context.Context) error {
 	for len(due) > 0 {
 		f := due[0].fork
 		for b.ids = b.ids[:0]; len(due) > 0 && due[0].fork == f; due = due[1:] {
-			if e := &w.table.entries[due[0].entry]; e.frame != noFrame && w.workers.done(e.batch) {
+			if e := &s.table.entries[due[0].entry]; e.frame != noFrame && s.workers.done(e.round) {
 				b.ids = append(b.ids, due[0].entry)
 			}
 		}
-		if err := w.materialise(f); err != nil {
-			return err
-		}
-		if err := w.write(ctx, f, b.ids, false); err != nil {
+		if err := s.write(ctx, f, b.ids, false); err != nil {
 			return err
 		}
 	}

@@ -1,15 +1,13 @@
 package pagestore
 
 import (
-	"cmp"
-	"errors"
+	"context"
 	"fmt"
-	"io/fs"
 	"maps"
 	"math"
-	"os"
 	"slices"
 
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -18,21 +16,10 @@ import (
 // forkCost is what a fork costs, in entries of the table.
 const forkCost = 4
 
-type forkKey struct {
-	relation wal.Relation
-	fork     wal.Fork
-}
-
-func (k forkKey) compare(o forkKey) int {
-	a, b := k.relation, o.relation
-	return cmp.Or(cmp.Compare(a.Tablespace, b.Tablespace), cmp.Compare(a.Database, b.Database),
-		cmp.Compare(a.File, b.File), cmp.Compare(k.fork, o.fork))
-}
-
 // fork is one life of a relation's fork. If its file number is used again
 // after a drop, that is another fork with another id.
 type fork struct {
-	key     forkKey
+	key     effect.ForkID
 	id      uint32
 	size    page.Number // as the server would have it by now
 	onDisk  page.Number
@@ -66,17 +53,17 @@ func (f *fork) grow(block page.Number) error {
 	return nil
 }
 
-// forkSet is the forks that the window knows.
+// forkSet is the forks that the store knows.
 type forkSet struct {
-	byKey  map[forkKey]*fork
+	byKey  map[effect.ForkID]*fork
 	recent [64]*fork // spares most records the map
 	nextID uint32
 }
 
 func (s *forkSet) len() int { return len(s.byKey) }
 
-func (s *forkSet) slot(key forkKey) **fork {
-	return &s.recent[(uint32(key.relation.File)+16*uint32(key.fork))%uint32(len(s.recent))]
+func (s *forkSet) slot(key effect.ForkID) **fork {
+	return &s.recent[(uint32(key.Relation.File)+16*uint32(key.Fork))%uint32(len(s.recent))]
 }
 
 func (s *forkSet) remove(f *fork) {
@@ -85,53 +72,26 @@ func (s *forkSet) remove(f *fork) {
 }
 
 func (s *forkSet) sorted() []*fork {
-	return slices.SortedFunc(maps.Values(s.byKey), func(a, b *fork) int { return a.key.compare(b.key) })
+	return slices.SortedFunc(maps.Values(s.byKey), func(a, b *fork) int { return a.key.Compare(b.key) })
 }
 
 // fork returns a fork, which it measures on first use.
-func (w *Store) fork(rel wal.Relation, which wal.Fork) (*fork, error) {
-	key := forkKey{rel, which}
-	slot := w.forks.slot(key)
+func (s *Store) fork(ctx context.Context, key effect.ForkID) (*fork, error) {
+	slot := s.forks.slot(key)
 	if f := *slot; f != nil && f.key == key {
 		return f, nil
 	}
-	f := w.forks.byKey[key]
+	f := s.forks.byKey[key]
 	if f == nil {
-		f = &fork{key: key, id: w.forks.nextID}
-		if err := w.measure(f); err != nil {
+		size, exists, err := s.cfg.Source.Size(ctx, key)
+		if err != nil {
 			return nil, err
 		}
-		if w.forks.byKey == nil {
-			w.forks.byKey = map[forkKey]*fork{}
-		}
-		w.forks.byKey[key], w.forks.nextID = f, f.id+1
+		f = &fork{key: key, id: s.forks.nextID, size: size, onDisk: size, exists: exists}
+		s.forks.byKey[key], s.forks.nextID = f, f.id+1
 	}
 	*slot = f
 	return f, nil
-}
-
-// measure counts pages as the server does: up to the first segment that is not full.
-func (w *Store) measure(f *fork) error {
-	full := int64(w.cfg.Dir.Control.SegmentBlocks)
-	for segment := uint32(0); ; segment++ {
-		path := segmentPath(w.cfg.Dir, f.key, segment)
-		info, err := os.Stat(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			break
-		} else if err != nil {
-			return err
-		}
-		pages := info.Size() / page.Size
-		if pages > full {
-			return fmt.Errorf("%s has %d pages, more than the %d of a segment", path, pages, full)
-		}
-		f.exists, f.onDisk = true, f.onDisk+page.Number(pages)
-		if pages < full {
-			break
-		}
-	}
-	f.size = f.onDisk
-	return nil
 }
 
 // MissingPageError means that WAL changes a page that is not on disk, and that
@@ -148,9 +108,9 @@ func (e *MissingPageError) Error() string {
 
 // Missing returns a *MissingPageError for the earliest change to a page that
 // is still unaccounted for, or nil. Only after Flush does it know them all.
-func (w *Store) Missing() error {
+func (s *Store) Missing() error {
 	var first *fork
-	for _, f := range w.forks.byKey {
+	for _, f := range s.forks.byKey {
 		if f.missingLSN != 0 && (first == nil || f.missingLSN < first.missingLSN) {
 			first = f
 		}
@@ -158,6 +118,5 @@ func (w *Store) Missing() error {
 	if first == nil {
 		return nil
 	}
-	path, _ := locate(w.cfg.Dir, first.key, first.missing)
-	return &MissingPageError{path, first.missing, first.missingLSN}
+	return &MissingPageError{s.cfg.Source.Locate(first.key, first.missing), first.missing, first.missingLSN}
 }

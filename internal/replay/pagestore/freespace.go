@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -13,12 +14,12 @@ import (
 // recordFreeSpace enters the heap pages that have been written in their free
 // space maps. The server does so after single records; here the page's last
 // state counts.
-func (w *Store) recordFreeSpace(ctx context.Context, forks []*fork) error {
+func (s *Store) recordFreeSpace(ctx context.Context, forks []*fork) error {
 	for _, heap := range forks {
 		if len(heap.freeSpace) == 0 {
 			continue
 		}
-		f, err := w.fork(heap.key.relation, wal.FreeSpaceFork)
+		f, err := s.fork(ctx, effect.ForkID{Relation: heap.key.Relation, Fork: wal.FreeSpaceFork})
 		if err != nil {
 			return err
 		}
@@ -26,7 +27,7 @@ func (w *Store) recordFreeSpace(ctx context.Context, forks []*fork) error {
 			continue // without a map the server tries the last page anyway
 		}
 		slices.SortStableFunc(heap.freeSpace, func(a, b fsm.Entry) int { return cmp.Compare(a.Block, b.Block) })
-		err = w.editFreeSpace(ctx, f, func(get pageGetter) error { return fsm.Record(get, heap.freeSpace) })
+		err = s.editFreeSpace(ctx, f, func(get pageGetter) error { return fsm.Record(get, heap.freeSpace) })
 		if err != nil {
 			return err
 		}
@@ -36,9 +37,9 @@ func (w *Store) recordFreeSpace(ctx context.Context, forks []*fork) error {
 
 type pageGetter = func(page.Number) (*page.Page, error)
 
-// editFreeSpace lets edit change a free space map on disk, one page at a time.
-// The window must hold no page of that map.
-func (w *Store) editFreeSpace(ctx context.Context, f *fork, edit func(pageGetter) error) error {
+// editFreeSpace lets edit change a free space map in the sink, one page at a time.
+// The store must hold no page of that map.
+func (s *Store) editFreeSpace(ctx context.Context, f *fork, edit func(pageGetter) error) error {
 	var (
 		current, original = new(page.Page), new(page.Page)
 		block             page.Number
@@ -47,20 +48,14 @@ func (w *Store) editFreeSpace(ctx context.Context, f *fork, edit func(pageGetter
 		if *current == *original {
 			return nil
 		}
-		if err := f.grow(block); err != nil {
-			return err
-		}
-		if err := w.materialise(f); err != nil {
-			return err
-		}
-		return w.writePage(ctx, f, block, current)
+		return s.writePage(ctx, f, block, current)
 	}
 	err := edit(func(n page.Number) (*page.Page, error) {
 		if err := putBack(); err != nil {
 			return nil, err
 		}
 		block = n
-		err := w.readMapPage(ctx, f, n, current)
+		err := s.readMapPage(ctx, f, n, current)
 		if current.IsNew() {
 			current.Init(0)
 		}

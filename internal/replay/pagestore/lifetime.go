@@ -1,97 +1,86 @@
 package pagestore
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
-	"github.com/pgahead/pgahead/internal/redo/storage"
 	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
 
-// Create makes a fork's file at the next flush, unless it is dropped first. It
-// never empties one that exists.
-func (w *Store) Create(ctx context.Context, rel wal.Relation, which wal.Fork) error {
-	if err := w.makeRoom(ctx); err != nil {
+// Change carries out an effect on a fork or a database, after the records added so
+// far. A new fork is made at the next flush, and all else happens at once.
+func (s *Store) Change(ctx context.Context, e effect.Effect) error {
+	if err := s.lookUp(ctx); err != nil {
 		return err
 	}
-	f, err := w.fork(rel, which)
+	if e.Kind == effect.Create {
+		return s.create(ctx, e.ForkID)
+	}
+	if e.Kind != effect.Drop || e.Fork == wal.MainFork { // once for a relation's forks
+		if err := s.cfg.BeforeWrite(ctx); err != nil {
+			return err
+		}
+	}
+	var err error
+	switch e.Kind {
+	case effect.Truncate:
+		return s.truncate(ctx, e)
+	case effect.Drop:
+		if f := s.forks.byKey[e.ForkID]; f != nil {
+			err = s.discard(f)
+		}
+	case effect.CopyDatabase, effect.DropDatabase:
+		for key, f := range s.forks.byKey {
+			if err == nil && key.In(e.Relation) {
+				err = s.discard(f)
+			}
+		}
+	}
+	if err == nil && e.Kind == effect.CopyDatabase {
+		err = s.flush(ctx, false)
+	}
+	if err != nil {
+		return err
+	}
+	return s.cfg.Sink.Apply(ctx, e)
+}
+
+// create also makes room for the relation's other forks and a page, which a truncation needs.
+func (s *Store) create(ctx context.Context, key effect.ForkID) error {
+	if !s.arena.fits(1, 0) || !s.table.fits((s.forks.len()+4)*forkCost) {
+		if err := s.flush(ctx, true); err != nil {
+			return err
+		}
+	}
+	f, err := s.fork(ctx, key)
 	if err == nil {
 		f.wanted = true
 	}
 	return err
 }
 
-// makeRoom flushes unless there is room for a relation's forks and a page.
-func (w *Store) makeRoom(ctx context.Context) error {
-	if err := w.takeIn(ctx); err != nil {
-		return err
-	}
-	if w.arena.fits(1, 0) && w.table.fits((w.forks.len()+4)*forkCost) {
-		return nil
-	}
-	return w.flush(ctx, true)
+func (s *Store) discard(f *fork) error {
+	err := s.forgetFrom(f, 0)
+	s.behind.drop(f)
+	s.forks.remove(f)
+	return err
 }
 
-// Drop removes a relation's files at once, and its pages from the window.
-func (w *Store) Drop(ctx context.Context, rel wal.Relation) error {
-	if err := w.takeIn(ctx); err != nil {
-		return err
-	}
-	if err := w.cfg.BeforeWrite(ctx); err != nil {
-		return err
-	}
-	for which := wal.MainFork; which <= wal.InitFork; which++ {
-		key := forkKey{rel, which}
-		if f := w.forks.byKey[key]; f != nil {
-			if err := w.discard(f); err != nil {
-				return err
-			}
-		}
-		if err := w.unlink(key); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// DiscardDatabase forgets a database's pages in one tablespace, whose
-// directory the caller is about to remove.
-func (w *Store) DiscardDatabase(ctx context.Context, tablespace, database wal.OID) error {
-	if err := w.takeIn(ctx); err != nil {
-		return err
-	}
-	for key, f := range w.forks.byKey {
-		if key.relation.Tablespace == tablespace && key.relation.Database == database {
-			if err := w.discard(f); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (w *Store) discard(f *fork) error {
-	if err := w.forgetFrom(f, 0); err != nil {
-		return err
-	}
-	w.behind.drop(f)
-	w.forks.remove(f)
-	return nil
-}
-
-// forgetFrom throws away what the window knows of f's pages from a block on.
-func (w *Store) forgetFrom(f *fork, from page.Number) error {
+// forgetFrom throws away what the store knows of f's pages from a block on.
+func (s *Store) forgetFrom(f *fork, from page.Number) error {
 	if len(f.entries) > 0 {
-		if err := w.quiesce(); err != nil {
+		if err := s.quiesce(); err != nil {
 			return err
 		}
 	}
 	for _, id := range f.entries {
-		if e := &w.table.entries[id]; e.block >= from {
-			w.arena.forget(e)
+		if e := &s.table.entries[id]; e.block >= from {
+			s.arena.forget(e)
 		}
 	}
 	f.freeSpace = slices.DeleteFunc(f.freeSpace, func(e fsm.Entry) bool { return e.Block >= from })
@@ -101,79 +90,45 @@ func (w *Store) forgetFrom(f *fork, from page.Number) error {
 	return nil
 }
 
-// Truncate shortens a relation's files at once. The maps go first, so that
-// neither ever speaks of a block that the heap lacks.
-func (w *Store) Truncate(ctx context.Context, t storage.Truncate) error {
-	if err := w.Create(ctx, t.Relation, wal.MainFork); err != nil {
+// truncate cuts a fork. What is left of a map stops speaking of the blocks that are gone.
+func (s *Store) truncate(ctx context.Context, t effect.Effect) error {
+	f, err := s.fork(ctx, t.ForkID)
+	if err != nil {
 		return err
 	}
-	if err := w.cfg.BeforeWrite(ctx); err != nil {
-		return err
-	}
-	for _, step := range []struct {
-		wanted bool
-		fork   wal.Fork
-		cut    func(context.Context, *fork, page.Number) error
-	}{
-		{t.FreeSpace, wal.FreeSpaceFork, w.cutFreeSpace},
-		{t.Visibility, wal.VisibilityFork, w.cutVisibility},
-		{t.Heap, wal.MainFork, func(_ context.Context, f *fork, size page.Number) error { return w.cut(f, size) }},
-	} {
-		if !step.wanted {
-			continue
-		}
-		f, err := w.fork(t.Relation, step.fork)
+	if _, partial := vm.Cut(t.HeapBlocks); t.Fork == wal.VisibilityFork && partial && t.Keep <= f.size {
+		e, err := s.mapEntry(ctx, f, t.Keep-1, true)
 		if err != nil {
 			return err
 		}
-		if err := step.cut(ctx, f, t.Blocks); err != nil {
-			return err
-		}
+		vm.ClearFrom(s.arena.page(e.frame), t.HeapBlocks)
+		e.flags |= dirty
 	}
-	return nil
+	if err := s.cut(ctx, f, t.Keep); err != nil || t.Fork != wal.FreeSpaceFork || f.size == 0 {
+		return err
+	}
+	if err := cmp.Or(s.write(ctx, f, f.entries, true), s.drainFlushers()); err != nil {
+		return err
+	}
+	return s.editFreeSpace(ctx, f, func(get pageGetter) error { return fsm.ClearFrom(get, t.HeapBlocks) })
 }
 
 // cut shortens f to at most size pages.
-func (w *Store) cut(f *fork, size page.Number) error {
-	if err := w.forgetFrom(f, size); err != nil {
+func (s *Store) cut(ctx context.Context, f *fork, size page.Number) error {
+	if err := s.forgetFrom(f, size); err != nil {
 		return err
 	}
 	// The server's file would have reached its full length by now, and it
 	// leaves an empty file for each segment that it cuts off.
-	if full := page.Number(w.cfg.Dir.Control.SegmentBlocks); f.size > size && (f.size-1)/full > 0 {
-		if err := w.materialise(f); err != nil {
+	if full := page.Number(s.cfg.Control.SegmentBlocks); f.size > size && (f.size-1)/full > 0 {
+		if err := s.materialise(ctx, f); err != nil {
 			return err
 		}
 	}
 	if f.size = min(f.size, size); f.onDisk <= size {
 		return nil
 	}
-	return w.shorten(f, size)
-}
-
-func (w *Store) cutVisibility(ctx context.Context, f *fork, heapBlocks page.Number) error {
-	keep, partial := vm.Cut(heapBlocks)
-	if partial && keep <= f.size {
-		e, err := w.mapEntry(ctx, f, keep-1, true)
-		if err != nil {
-			return err
-		}
-		vm.ClearFrom(w.arena.page(e.frame), heapBlocks)
-		e.flags |= dirty
-	}
-	return w.cut(f, keep)
-}
-
-func (w *Store) cutFreeSpace(ctx context.Context, f *fork, heapBlocks page.Number) error {
-	keep, _ := fsm.Cut(heapBlocks)
-	if err := w.cut(f, keep); err != nil || f.size == 0 {
-		return err
-	}
-	if err := w.flushFork(ctx, f, true); err != nil {
-		return err
-	}
-	if err := w.drainLanes(); err != nil {
-		return err
-	}
-	return w.editFreeSpace(ctx, f, func(get pageGetter) error { return fsm.ClearFrom(get, heapBlocks) })
+	from := f.onDisk
+	f.onDisk = size
+	return s.cfg.Sink.Shorten(ctx, f.key, from, size)
 }

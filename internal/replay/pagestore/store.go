@@ -1,18 +1,18 @@
 // Package pagestore replays the page changes of a stretch of WAL in memory, and
-// writes each page once, in file order.
+// writes each page once, in file order. It knows no directory: base pages come
+// from a Source, and finished ones go to a Sink.
 //
-// A page whose first change is an image or an initialisation needs nothing
-// from the disk. It gets a frame, and workers apply its changes as they come, or
-// later from its backlog. Any other page gets a chain: copies of its records,
-// applied when the page is read at the flush. An image throws the chain or the
-// backlog before it away.
+// A page whose first change is an image or an initialisation is never read. It
+// gets a frame, and workers apply its records as they come, or defer small ones.
+// Any other page gets pending records: copies that are applied when the page is
+// read at the flush. An image throws away the pending or deferred records before it.
 //
-//	arena:  | frames ->          free          <- chains | backlogs |
+//	arena:  | frames ->     free     <- pending records | deferred records |
 //
-// When frames and chains meet, the window is flushed and starts again. Pages that a bulk
+// When the two meet, the store is flushed and starts again. Pages that a bulk
 // load has filled and left are written early, while WAL is still being read.
 //
-// One goroutine calls every method, and makes every decision. Workers and lanes
+// One goroutine calls every method, and makes every decision. Workers and flushers
 // only touch the pages that it hands them.
 package pagestore
 
@@ -21,9 +21,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/durable"
-	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/heap"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/redo/vm"
@@ -35,15 +34,15 @@ const MinMemory = 1 << 20
 
 // Config describes a Store.
 type Config struct {
-	Engine *aio.Engine
-	FS     *durable.FS
-	Dir    *datadir.Dir
-	// Memory bounds the frames, the chains and the table of both.
+	Source  Source
+	Sink    Sink
+	Control *control.File // for the version, checksums and the length of a segment
+	// Memory bounds the frames, the pending records and the table of both.
 	Memory int64
 	Jobs   int
 	// HintsLogged is redo.Env's.
 	HintsLogged bool
-	// BeforeWrite is called before files are changed on behalf of the
+	// BeforeWrite is called before the sink is changed on behalf of the
 	// records added so far.
 	BeforeWrite func(context.Context) error
 }
@@ -51,99 +50,95 @@ type Config struct {
 // Store holds the pages that replay has changed and not yet written. After
 // an error it can only be closed.
 type Store struct {
-	cfg     Config
-	forks   forkSet
-	table   table
-	arena   *arena
-	workers *workers
-	lanes   *lanes
-	behind  behind
+	cfg      Config
+	forks    forkSet
+	table    table
+	arena    *arena
+	workers  *workerPool
+	flushers *flushers
+	behind   behind
+	lookups  lookupBatch
 
-	intake intake
-
-	player   *player // for the pages that the caller's goroutine changes itself
+	applier  *applier // for the pages that the caller's goroutine changes itself
+	single   Run      // of those pages
 	clears   []vm.Clear
 	order    []uint64 // of the pages being written
 	tearable bool     // no image in the WAL would repair a torn write
 	written  int64
 }
 
-// New starts a window's goroutines. Memory is taken as it is needed.
+// New starts a store's goroutines. Memory is taken as it is needed.
 func New(cfg Config) (*Store, error) {
 	if cfg.Memory < MinMemory {
 		return nil, fmt.Errorf("replay needs at least %d MB of memory", MinMemory>>20)
 	}
-	w := &Store{cfg: cfg, player: newPlayer(&cfg)}
-	tableBytes, laneBytes := cfg.Memory/12, max(cfg.Memory/16, minLaneBytes)
+	s := &Store{cfg: cfg, applier: newApplier(&cfg), single: Run{WantedAgain: true}}
+	s.forks.byKey = map[effect.ForkID]*fork{}
+	tableBytes, flusherBytes := cfg.Memory/12, max(cfg.Memory/16, minFlusherBytes)
 	var err error
-	if w.table, err = newTable(tableBytes); err != nil {
+	if s.table, err = newTable(tableBytes); err != nil {
 		return nil, err
 	}
-	if w.arena, err = newArena(int(cfg.Memory - tableBytes - laneBytes)); err != nil {
-		return nil, errors.Join(err, w.table.close())
+	if s.arena, err = newArena(int(cfg.Memory - tableBytes - flusherBytes)); err != nil {
+		return nil, errors.Join(err, s.table.close())
 	}
-	if w.lanes, err = startLanes(&w.cfg, w.arena, laneBytes); err != nil {
-		return nil, errors.Join(err, w.arena.close(), w.table.close())
+	if s.flushers, err = startFlushers(&s.cfg, s.arena, flusherBytes); err != nil {
+		return nil, errors.Join(err, s.arena.close(), s.table.close())
 	}
-	w.workers = startWorkers(&w.cfg, w.player, w.arena)
-	return w, nil
+	s.workers = startWorkers(&s.cfg, s.applier, s.arena)
+	return s, nil
 }
 
 // Close discards what has not been flushed. Afterwards no record is in use.
-func (w *Store) Close() error {
-	w.workers.stop()
-	return errors.Join(w.lanes.stop(), w.arena.close(), w.table.close())
+func (s *Store) Close() error {
+	s.workers.stop()
+	return errors.Join(s.flushers.stop(), s.arena.close(), s.table.close())
 }
 
 // PagesWritten counts the relation pages written so far.
-func (w *Store) PagesWritten() int64 { return w.written }
+func (s *Store) PagesWritten() int64 { return s.written }
 
-// WithoutImages notes that the WAL was written with full_page_writes off. From
-// then on a write through the page cache carries one page, as the server's
-// does, since a kill can cut a longer one short.
-func (w *Store) WithoutImages() { w.tearable = true }
+// WithoutImages notes that the WAL was written with full_page_writes off.
+func (s *Store) WithoutImages() { s.tearable = true }
 
 // Add takes in the page changes of the next record. It must see every record,
 // each from a wal.Reader whose Retain is at least this package's. An error may
 // be about an earlier record.
-func (w *Store) Add(ctx context.Context, rec *wal.Record) error {
+func (s *Store) Add(ctx context.Context, rec *wal.Record) error {
 	if len(rec.Blocks) > 0 {
-		w.intake.add(rec)
+		s.lookups.add(rec)
 	}
-	due := w.workers.due(rec.End)
-	if !due && len(w.intake.records) < intakeRecords {
+	due := s.workers.due(rec.End)
+	if !due && len(s.lookups.records) < lookupRecords {
 		return nil
 	}
-	if err := w.takeIn(ctx); err != nil || !due {
+	if err := s.lookUp(ctx); err != nil || !due {
 		return err
 	}
-	if err := w.workers.dispatch(rec.End); err != nil {
+	if err := s.workers.dispatch(rec.End); err != nil {
 		return err
 	}
-	return w.writeBehind(ctx)
+	return s.writeBehind(ctx)
 }
 
-func (w *Store) addBlocks(ctx context.Context, rec *wal.Record) error {
-	if !w.fits(rec) {
-		if err := w.flush(ctx, true); err != nil {
+func (s *Store) addBlocks(ctx context.Context, rec *wal.Record) error {
+	if !s.fits(rec) {
+		if err := s.flush(ctx, true); err != nil {
 			return err
 		}
-		if !w.fits(rec) {
+		if !s.fits(rec) {
 			return fmt.Errorf("the record at %s has %d bytes, too many for the memory allowed", rec.LSN, len(rec.Raw))
 		}
 	}
-	if rec.Rmgr == wal.Heap || rec.Rmgr == wal.Heap2 {
-		if err := w.clearVisibility(ctx, rec); err != nil {
-			return err
-		}
+	if err := s.clearVisibility(ctx, rec); err != nil {
+		return err
 	}
 	copies := recordCopies{queued: -1}
 	for i := range rec.Blocks {
-		if !rmgr.Reads(rec, &rec.Blocks[i]) {
-			continue
-		}
-		if err := w.addBlock(ctx, rec, i, &copies); err != nil {
-			return err
+		if does := effect.On(rec, &rec.Blocks[i]); does != effect.None {
+			if err := s.addBlock(ctx, rec, i, does == effect.Overwrite, &copies); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -151,40 +146,39 @@ func (w *Store) addBlocks(ctx context.Context, rec *wal.Record) error {
 
 // recordCopies says where one record has been put for its earlier references.
 type recordCopies struct {
-	queued  int32 // in the workers' batch, or -1
-	chained place // in the arena, or 0
+	queued int32 // in the workers' round, or -1
+	stored place // in the arena, or 0
 }
 
-func (w *Store) fits(rec *wal.Record) bool {
+func (s *Store) fits(rec *wal.Record) bool {
 	pages := len(rec.Blocks) + 2 // a record may clear bits on two pages of the visibility map
-	return w.arena.fits(pages, len(rec.Raw)) && w.table.fits(pages*(1+forkCost)+w.forks.len()*forkCost)
+	return s.arena.fits(pages, len(rec.Raw)) && s.table.fits(pages*(1+forkCost)+s.forks.len()*forkCost)
 }
 
-func (w *Store) addBlock(ctx context.Context, rec *wal.Record, index int, copies *recordCopies) error {
+func (s *Store) addBlock(ctx context.Context, rec *wal.Record, index int, whole bool, copies *recordCopies) error {
 	blk := &rec.Blocks[index]
-	f, err := w.fork(blk.Relation, blk.Fork)
+	f, err := s.fork(ctx, effect.ForkOf(blk))
 	if err != nil {
 		return err
 	}
 	f.wanted = true
-	whole := blk.WillInit || blk.Image.Applies()
 	if blk.Number >= f.size {
 		if !rmgr.Creates(rec, blk) {
 			f.miss(blk.Number, rec.LSN)
 			return nil
 		}
 		if err := f.grow(blk.Number); err != nil {
-			return fmt.Errorf("the record at %s: %w", rec.LSN, err)
+			return fmt.Errorf("the record at %s: %s", rec.LSN, err)
 		}
 	}
 	if blk.Fork == wal.VisibilityFork {
-		return w.applyToMap(ctx, f, rec, blk, whole)
+		return s.applyToMap(ctx, f, rec, blk, whole)
 	}
 
-	id := w.table.find(f, blk.Number)
-	e := &w.table.entries[id]
+	id := s.table.find(f, blk.Number)
+	e := &s.table.entries[id]
 	if e.flags&beingWritten != 0 {
-		if err := w.drainLanes(); err != nil {
+		if err := s.drainFlushers(); err != nil {
 			return err
 		}
 	}
@@ -194,60 +188,61 @@ func (w *Store) addBlock(ctx context.Context, rec *wal.Record, index int, copies
 	e.flags |= dirty
 	switch {
 	case whole && e.frame == noFrame:
-		e.frame, e.chain = w.arena.takeFrame(), chain{}
-		w.noteFresh(f, id)
+		e.frame, e.pending = s.arena.takeFrame(), pending{}
+		s.noteFresh(f, id)
 	case whole:
-		e.backlog = 0
+		e.deferred = 0
 	case e.frame == noFrame:
-		if copies.chained == 0 {
-			copies.chained = w.arena.keep(rec)
+		if copies.stored == 0 {
+			copies.stored = s.arena.store(rec)
 		}
-		if w.arena.link(&e.chain, copies.chained, index, len(rec.Raw)); e.chain.bytes > longChain {
-			return w.applyEarly(ctx, f, e)
+		if s.arena.link(&e.pending, copies.stored, index, len(rec.Raw)); e.pending.bytes > maxPending {
+			return s.applyEarly(ctx, f, e)
 		}
 		return nil
-	case w.postpone(e, rec, index):
+	case s.deferRecord(e, rec, index):
 		return nil
 	}
-	t := task{frame: e.frame, backlog: e.backlog, block: uint8(index), whole: whole}
-	e.batch, e.backlog = w.workers.queue(rec, t, &copies.queued), 0
+	t := task{frame: e.frame, deferred: e.deferred, block: uint8(index), whole: whole}
+	e.round, e.deferred = s.workers.queue(rec, t, &copies.queued), 0
 	return nil
 }
 
-// longChain is the length in bytes at which reading a page by itself costs
+// maxPending is the length in bytes at which reading a page by itself costs
 // less than keeping more of its records.
-const longChain = 128 << 10
+const maxPending = 128 << 10
 
-// applyEarly turns a hot page's chain into a frame.
-func (w *Store) applyEarly(ctx context.Context, f *fork, e *entry) error {
-	e.frame, e.batch = w.arena.takeFrame(), w.workers.current
-	p := w.arena.page(e.frame)
-	if err := w.readPage(ctx, f, e.block, p); err != nil {
+// applyEarly turns a hot page's pending records into a frame.
+func (s *Store) applyEarly(ctx context.Context, f *fork, e *entry) error {
+	e.frame, e.round = s.arena.takeFrame(), s.workers.current
+	p := s.arena.page(e.frame)
+	if err := s.readPage(ctx, f, e.block, p); err != nil {
 		return err
 	}
-	if err := verify(w.cfg.Dir, f.key, e.block, p); err != nil {
+	if err := s.cfg.verify(f.key, e.block, p); err != nil {
 		return err
 	}
-	missing, err := w.arena.replay(w.player, e.chain, p)
+	missing, err := s.arena.replay(s.applier, e.pending, p)
 	if missing != 0 {
 		f.miss(e.block, missing)
 	}
-	e.chain = chain{}
+	e.pending = pending{}
 	return err
 }
 
-// Settle waits until every record has been applied or copied, so that none is in use.
-func (w *Store) Settle(ctx context.Context) error {
-	if err := w.takeIn(ctx); err != nil {
+// Drain waits until every record has been applied or copied, so that none is in use.
+func (s *Store) Drain(ctx context.Context) error {
+	if err := s.lookUp(ctx); err != nil {
 		return err
 	}
-	return w.settleWorkers()
+	return s.drainWorkers()
 }
 
-func (w *Store) settleWorkers() error {
-	err := w.workers.settle()
-	for _, m := range w.workers.takeMissing() {
-		w.forks.byKey[m.key].miss(m.block, m.lsn)
+func (s *Store) drainWorkers() error {
+	err := s.workers.drain()
+	for _, m := range s.workers.missing {
+		s.forks.byKey[m.key].miss(m.block, m.lsn)
 	}
+	s.workers.missing = nil
 	return err
 }

@@ -17,20 +17,20 @@ type entryFlags uint8
 const (
 	dirty           entryFlags = 1 << iota
 	tracksFreeSpace            // a heap page whose free space goes to the map
-	beingWritten               // a lane owns the frame
+	beingWritten               // a flusher owns the frame
 	writtenBehind              // it has been written early once, and will not be again
 	imaged                     // the WAL would repair it if its write were torn
 )
 
-// entry is a page that the window knows. It has a frame, a chain or neither.
+// entry is a page that the store knows. It has a frame, pending records or neither.
 type entry struct {
-	fork    uint32
-	block   page.Number
-	frame   frame
-	batch   uint32 // the last that changes the frame
-	chain   chain
-	backlog uint16 // the bytes that wait in the frame's
-	flags   entryFlags
+	fork     uint32
+	block    page.Number
+	frame    frame
+	round    uint32 // the last that changes the frame
+	pending  pending
+	deferred uint16 // bytes of records that wait beside the frame
+	flags    entryFlags
 }
 
 // table finds entries by fork and block, with open addressing. Entries are

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pgahead/pgahead/internal/redo/heap"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/page"
@@ -21,32 +22,32 @@ import (
 
 // mapEntry returns the entry of a page of a visibility map, with a frame. As in
 // the server, a damaged page reads as zeros, which is always safe.
-func (w *Store) mapEntry(ctx context.Context, f *fork, block page.Number, read bool) (*entry, error) {
-	e := &w.table.entries[w.table.find(f, block)]
+func (s *Store) mapEntry(ctx context.Context, f *fork, block page.Number, read bool) (*entry, error) {
+	e := &s.table.entries[s.table.find(f, block)]
 	if e.frame != noFrame {
 		return e, nil
 	}
-	e.frame = w.arena.takeFrame()
+	e.frame = s.arena.takeFrame()
 	if !read {
 		return e, nil
 	}
-	return e, w.readMapPage(ctx, f, block, w.arena.page(e.frame))
+	return e, s.readMapPage(ctx, f, block, s.arena.page(e.frame))
 }
 
-func (w *Store) readMapPage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
-	err := w.readPage(ctx, f, block, p)
-	if err == nil && p.Verify(block, w.cfg.Dir.Control.Checksums) != nil {
+func (s *Store) readMapPage(ctx context.Context, f *fork, block page.Number, p *page.Page) error {
+	err := s.readPage(ctx, f, block, p)
+	if err == nil && p.Verify(block, s.cfg.Control.Checksums) != nil {
 		clear(p[:])
 	}
 	return err
 }
 
-func (w *Store) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *wal.Block, whole bool) error {
-	e, err := w.mapEntry(ctx, f, blk.Number, !whole)
+func (s *Store) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *wal.Block, whole bool) error {
+	e, err := s.mapEntry(ctx, f, blk.Number, !whole)
 	if err != nil {
 		return err
 	}
-	changed, err := w.player.apply(rec, blk, w.arena.page(e.frame))
+	changed, err := s.applier.apply(rec, blk, s.arena.page(e.frame))
 	if errors.Is(err, rmgr.ErrNewPage) {
 		f.miss(blk.Number, rec.LSN)
 		return nil
@@ -61,24 +62,24 @@ func (w *Store) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *w
 }
 
 // clearVisibility clears the bits that rec clears without naming their page.
-func (w *Store) clearVisibility(ctx context.Context, rec *wal.Record) (err error) {
-	if w.clears, err = heap.AppendClears(w.clears[:0], rec); err != nil {
-		return fmt.Errorf("the record at %s: %w", rec.LSN, err)
+func (s *Store) clearVisibility(ctx context.Context, rec *wal.Record) (err error) {
+	if s.clears, err = effect.AppendClears(s.clears[:0], rec); err != nil {
+		return fmt.Errorf("the record at %s: %s", rec.LSN, err)
 	}
-	for _, c := range w.clears {
-		f, err := w.fork(c.Relation, wal.VisibilityFork)
+	for _, c := range s.clears {
+		f, err := s.fork(ctx, effect.ForkID{Relation: c.Relation, Fork: wal.VisibilityFork})
 		if err != nil {
 			return err
 		}
 		block := vm.PageOf(c.Block)
-		if err := w.growMap(ctx, f, block); err != nil {
+		if err := s.growMap(ctx, f, block); err != nil {
 			return err
 		}
-		e, err := w.mapEntry(ctx, f, block, true)
+		e, err := s.mapEntry(ctx, f, block, true)
 		if err != nil {
 			return err
 		}
-		if c.Apply(w.arena.page(e.frame)) {
+		if c.Apply(s.arena.page(e.frame)) {
 			e.flags |= dirty
 		}
 	}
@@ -87,77 +88,57 @@ func (w *Store) clearVisibility(ctx context.Context, rec *wal.Record) (err error
 
 // growMap extends a map to hold block. PostgreSQL 15 initialises the new
 // pages, and later versions leave them zero.
-func (w *Store) growMap(ctx context.Context, f *fork, block page.Number) error {
+func (s *Store) growMap(ctx context.Context, f *fork, block page.Number) error {
 	if block < f.size {
 		return nil
 	}
 	from := f.size
-	if err := f.grow(block); err != nil || w.cfg.Dir.Control.Version > 15 {
+	if err := f.grow(block); err != nil || s.cfg.Control.Version > 15 {
 		return err
 	}
-	if err := w.cfg.BeforeWrite(ctx); err != nil {
+	if err := s.cfg.BeforeWrite(ctx); err != nil {
 		return err
 	}
-	if err := w.materialise(f); err != nil {
-		return err
-	}
-	for p := &w.player.env.Scratch; from <= block; from++ {
+	for p := &s.applier.env.Scratch; from <= block; from++ {
 		p.Init(0)
-		if err := w.writePage(ctx, f, from, p); err != nil {
+		if err := s.writePage(ctx, f, from, p); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// maxReplaced is the length in pages of the longest map that is replaced whole.
-// It covers a table of 128 GB.
-const maxReplaced = 512
-
-// replaceUnprotected writes as new files the visibility maps in which a torn
+// replaceUnprotected asks the sink to replace the visibility maps in which a torn
 // write would spoil the checksum of a page that the WAL has no image of.
-func (w *Store) replaceUnprotected(ctx context.Context, forks []*fork) error {
-	if !w.cfg.Dir.Control.Checksums || w.tearable {
-		return nil
-	}
+func (s *Store) replaceUnprotected(ctx context.Context, forks []*fork) error {
 	var writers errgroup.Group
+	var written atomic.Int64
 	writers.SetLimit(8)
 	for _, f := range forks {
-		if f.key.fork != wal.VisibilityFork || f.size > min(maxReplaced, page.Number(w.cfg.Dir.Control.SegmentBlocks)) {
-			continue
+		unprotected := func(id int32) bool {
+			e := &s.table.entries[id]
+			return e.flags&(dirty|imaged) == dirty && e.block < f.onDisk
 		}
-		var changed []*entry
-		unprotected := false
-		for _, id := range f.entries {
-			if e := &w.table.entries[id]; e.flags&dirty != 0 {
-				changed, unprotected = append(changed, e), unprotected || e.flags&imaged == 0 && e.block < f.onDisk
-			}
-		}
-		if unprotected {
-			f.onDisk, w.written = f.size, w.written+int64(len(changed))
-			writers.Go(func() error { return w.replace(ctx, f, changed) })
+		if f.key.Fork == wal.VisibilityFork && s.cfg.Control.Checksums && !s.tearable && slices.ContainsFunc(f.entries, unprotected) {
+			writers.Go(func() error { return s.replace(ctx, f, &written) })
 		}
 	}
-	return writers.Wait()
+	err := writers.Wait()
+	s.written += written.Load()
+	return err
 }
 
-func (w *Store) replace(ctx context.Context, f *fork, changed []*entry) error {
-	path := segmentPath(w.cfg.Dir, f.key, 0)
-	old, err := w.cfg.FS.ReadFile(ctx, path)
-	if err != nil {
-		return err
+func (s *Store) replace(ctx context.Context, f *fork, written *atomic.Int64) error {
+	r := &Run{ForkID: f.key}
+	for _, id := range f.entries {
+		if e := &s.table.entries[id]; e.flags&dirty != 0 {
+			r.add(e.block, s.cfg.seal(e.block, s.arena.page(e.frame)))
+		}
 	}
-	content := make([]byte, int(f.size)*page.Size)
-	copy(content, old)
-	for _, e := range changed {
-		p := (*page.Page)(content[int(e.block)*page.Size:])
-		*p, e.flags = *w.arena.page(e.frame), e.flags&^dirty
-		seal(w.cfg.Dir, e.block, p)
+	done, err := s.cfg.Sink.Replace(ctx, r, f.size)
+	if done {
+		f.onDisk, f.entries = f.size, nil
+		written.Add(int64(len(r.Blocks)))
 	}
-	// PostgreSQL's tools pass over a file with this prefix, should a kill leave it.
-	temp := filepath.Join(filepath.Dir(path), "pgsql_tmp."+filepath.Base(path))
-	if err := w.cfg.FS.Stage(ctx, temp, content); err != nil {
-		return err
-	}
-	return w.cfg.FS.Rename(ctx, temp, path)
+	return err
 }

@@ -3,21 +3,22 @@ package pagestore
 import (
 	"context"
 
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/wal"
 )
 
-// intake is the records that have been added and not yet looked at. Finding a
+// A lookupBatch is the records that have been added and not yet looked at. Finding a
 // page's entry takes loads that miss every cache, each depending on the one
 // before. With a few records in hand, the processor can wait for all of theirs at once.
-type intake struct {
+type lookupBatch struct {
 	records []wal.Record
 	blocks  []wal.Block
 	touched uint32 // only keeps the compiler from dropping the loads
 }
 
-const intakeRecords = 64
+const lookupRecords = 64
 
-func (in *intake) add(rec *wal.Record) {
+func (in *lookupBatch) add(rec *wal.Record) {
 	in.records, in.blocks = appendRecord(in.records, in.blocks, rec)
 }
 
@@ -30,14 +31,14 @@ func appendRecord(records []wal.Record, blocks []wal.Block, rec *wal.Record) ([]
 	return records, blocks
 }
 
-// takeIn empties the intake. Whatever depends on the records so far calls it first.
-func (w *Store) takeIn(ctx context.Context) error {
-	in := &w.intake
-	w.touchEntries(in.blocks)
+// lookUp empties the lookup batch.
+func (s *Store) lookUp(ctx context.Context) error {
+	in := &s.lookups
+	s.touchEntries(in.blocks)
 	records := in.records
 	in.records, in.blocks = in.records[:0], in.blocks[:0]
 	for i := range records {
-		if err := w.addBlocks(ctx, &records[i]); err != nil {
+		if err := s.addBlocks(ctx, &records[i]); err != nil {
 			return err
 		}
 	}
@@ -45,15 +46,15 @@ func (w *Store) takeIn(ctx context.Context) error {
 }
 
 // touchEntries loads what the references will probably need, one level at a time.
-func (w *Store) touchEntries(blocks []wal.Block) {
-	t := &w.table
+func (s *Store) touchEntries(blocks []wal.Block) {
+	t := &s.table
 	if len(t.entries) == 0 {
 		return
 	}
-	var space [2 * intakeRecords]int32
+	var space [2 * lookupRecords]int32
 	at := space[:0]
 	for i := range blocks[:min(len(blocks), len(space))] {
-		if f := *w.forks.slot(forkKey{blocks[i].Relation, blocks[i].Fork}); f != nil {
+		if f := *s.forks.slot(effect.ForkOf(&blocks[i])); f != nil {
 			at = append(at, int32(t.home(f.id, blocks[i].Number)))
 		}
 	}
@@ -64,5 +65,5 @@ func (w *Store) touchEntries(blocks []wal.Block) {
 	for _, id := range at {
 		sum += t.entries[id].fork
 	}
-	w.intake.touched = sum
+	s.lookups.touched = sum
 }

@@ -1,0 +1,137 @@
+package pagestore
+
+import (
+	"context"
+	"sync"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/redo/fsm"
+	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
+)
+
+// minFlusherBytes is the least memory for the pages that one flusher reads.
+const minFlusherBytes = 16 * page.Size
+
+// job is some pages of one segment, in order, to be finished and written.
+type job struct {
+	ctx                        context.Context
+	fork                       *fork // a flusher reads only its key
+	pages                      []jobPage
+	wantedAgain, withoutImages bool // for the Run
+
+	err error
+}
+
+type jobPage struct {
+	entry    int32
+	block    page.Number
+	page     *page.Page // the frame, or nil if the page must be read
+	deferred []byte
+	pending  pending
+	tracked  bool
+
+	category uint8
+	missing  wal.LSN
+}
+
+// flushers carry jobs out. There are more of them than cores, so that some wait
+// for the disk while others compute.
+type flushers struct {
+	todo, done chan *job
+	out        int // jobs handed out and not yet taken back
+	idle       []*job
+	jobPages   int
+	staging    *aio.Arena
+	running    sync.WaitGroup
+}
+
+type flusher struct {
+	cfg     *Config
+	arena   *arena
+	cores   chan struct{}
+	staging []byte // a page for each of a job's, and one for the gaps
+	applier *applier
+	run     Run
+}
+
+func startFlushers(cfg *Config, a *arena, memory int64) (*flushers, error) {
+	count := min(2*cfg.Jobs+4, int(memory/minFlusherBytes))
+	fl := &flushers{todo: make(chan *job, count), done: make(chan *job, 2*count)}
+	fl.jobPages = min(aio.LargestCombineLimit/page.Size, int(memory)/count/page.Size-1)
+	each := (fl.jobPages + 1) * page.Size
+	var err error
+	if fl.staging, err = aio.NewArena(count * each); err != nil {
+		return nil, err
+	}
+	cores := make(chan struct{}, cfg.Jobs)
+	for i := range count {
+		one := &flusher{cfg: cfg, arena: a, applier: newApplier(cfg), cores: cores, staging: fl.staging.Bytes()[i*each:][:each]}
+		fl.running.Go(func() {
+			for j := range fl.todo {
+				j.err = one.carryOut(j)
+				fl.done <- j
+			}
+		})
+	}
+	return fl, nil
+}
+
+func (fl *flushers) stop() error {
+	close(fl.todo)
+	fl.running.Wait()
+	return fl.staging.Close()
+}
+
+func (fl *flusher) carryOut(j *job) (err error) {
+	r := &fl.run
+	r.reset(j.fork.key)
+	r.Spare, r.WantedAgain, r.WithoutImages = (*page.Page)(fl.staging), j.wantedAgain, j.withoutImages
+	for i := range j.pages {
+		if p := &j.pages[i]; p.page == nil {
+			r.add(p.block, fl.stage(i))
+		}
+	}
+	if len(r.Blocks) > 0 {
+		err = fl.cfg.Source.Read(j.ctx, r)
+	}
+	if err == nil {
+		err = fl.finishPages(j)
+	}
+	if err != nil || len(r.Blocks) == 0 {
+		return err
+	}
+	return fl.cfg.Sink.Write(j.ctx, r)
+}
+
+// stage is the place of a job's page i. Frames are copied there too, since a
+// device takes one stretch of memory faster than many scattered pages.
+func (fl *flusher) stage(i int) *page.Page { return (*page.Page)(fl.staging[(i+1)*page.Size:]) }
+
+// finishPages applies the pending and deferred records, sets the checksums, and leaves
+// the pages to write in fl.run.
+func (fl *flusher) finishPages(j *job) (err error) {
+	fl.cores <- struct{}{}
+	defer func() { <-fl.cores }()
+	fl.run.reset(j.fork.key)
+	for i := range j.pages {
+		p, staged := &j.pages[i], fl.stage(i)
+		if p.page != nil {
+			*staged = *p.page
+			p.missing, err = fl.applier.catchUp(p.deferred, staged)
+		} else if err = fl.cfg.verify(j.fork.key, p.block, staged); err == nil {
+			p.missing, err = fl.arena.replay(fl.applier, p.pending, staged)
+		}
+		if err != nil {
+			return err
+		}
+		if p.missing != 0 && p.page == nil {
+			continue // the source has the empty page already
+		}
+		if p.tracked {
+			p.category = fsm.Category(staged)
+		}
+		fl.run.add(p.block, fl.cfg.seal(p.block, staged))
+	}
+	return nil
+}
