@@ -135,7 +135,7 @@ func (f *File) pin(block Block, ahead bool) (b *Buffer, hit bool, err error) {
 
 // Close forgets the file's pages and closes its segments. Buffers that are
 // pinned stay valid until they are released.
-func (f *File) Close() error {
+func (f *File) Close() (err error) {
 	p := f.pool
 	p.mu.Lock()
 	f.closed.Store(true)

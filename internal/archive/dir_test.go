@@ -57,11 +57,11 @@ func TestEveryWholeForm(t *testing.T) {
 		check(t, src)
 		wantLater(t, src, 4, 5, 6, 7)
 	})
-	must(t, CheckRestoreCommand(dir))
+	must(t, CheckRestoreCommand(dir, 15))
 	check(t, openCommand(t, RestoreCommand(dir, false), Options{}))
 
 	t.Setenv("PATH", t.TempDir())
-	if err := CheckRestoreCommand(dir); err == nil || !strings.Contains(err.Error(), "not on PATH") {
+	if err := CheckRestoreCommand(dir, 15); err == nil || !strings.Contains(err.Error(), "not on PATH") {
 		t.Errorf("without decompressors: %v", err)
 	}
 }

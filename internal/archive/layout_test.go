@@ -29,7 +29,7 @@ func tree(t *testing.T, files map[string][]byte) string {
 
 // readers returns OpenDir in both its modes, and the server's command.
 func readers(t *testing.T, dir string) []Source {
-	must(t, CheckRestoreCommand(dir))
+	must(t, CheckRestoreCommand(dir, 15))
 	if back, ok := FolderOf(RestoreCommand(dir, false)); !ok || back != dir {
 		t.Errorf("the command for %s is for %s", dir, back)
 	}

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pgahead/pgahead/wal"
 )
 
 // maxCommand is the longest command that PostgreSQL 15 runs without cutting it,
@@ -122,11 +124,21 @@ func programFor(f File) string {
 	return ""
 }
 
-// CheckRestoreCommand reports why a server on this machine could not use the
-// command that RestoreCommand makes for path.
-func CheckRestoreCommand(path string) error {
+// Uncut returns a command of RestoreCommand's if a server of that version runs
+// all of it. Otherwise it returns one that fails as at a damaged file, where a
+// script that was cut short could pass for the end of the archive.
+func Uncut(command string, v wal.Version) string {
+	if v > 15 || len(command) <= maxCommand {
+		return command
+	}
+	return ourCommand.FindString(command) + "[ -f standby.signal ]&&x=1;exit $x"
+}
+
+// CheckRestoreCommand reports why a server of that version on this machine could
+// not use the command that RestoreCommand makes for path.
+func CheckRestoreCommand(path string, v wal.Version) error {
 	needs, err := surveyForms(path)
-	if over := len(fit(needs, false).String()) - maxCommand; over > 0 {
+	if over := len(fit(needs, false).String()) - maxCommand; over > 0 && v == 15 {
 		return fmt.Errorf("the path %s is %d bytes too long for the server's restore_command: use a shorter link to it", path, over)
 	} else if err != nil {
 		return err

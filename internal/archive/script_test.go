@@ -79,7 +79,7 @@ func TestTheScriptFitsOrSaysSo(t *testing.T) {
 		must(t, os.Mkdir(dir, 0o755))
 		put(t, dir, name(1)+".gz.partial", compress(t, records(1, 100), "gzip"))
 		asRun := strings.NewReplacer("%%", "%", "%f", name(1), "%p", "pg_wal/RECOVERYXLOG").Replace(RestoreCommand(dir, false))
-		if err := CheckRestoreCommand(dir); (err == nil) != fits || (len(asRun) <= 1023) != fits {
+		if err := CheckRestoreCommand(dir, 15); (err == nil) != fits || (len(asRun) <= 1023) != fits {
 			t.Errorf("a path of %d bytes gives a command of %d, and %v", len(dir), len(asRun), err)
 		}
 	}

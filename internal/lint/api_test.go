@@ -87,7 +87,7 @@ func members(name *types.TypeName, qualifier types.Qualifier) (lines []string) {
 	}
 	byValue := types.NewMethodSet(name.Type())
 	for method := range types.NewMethodSet(types.NewPointer(name.Type())).Methods() {
-		if m := method.Obj(); m.Exported() {
+		if m := method.Obj(); m.Exported() && !sealed(m) {
 			receiver := name.Name()
 			if byValue.Lookup(m.Pkg(), m.Name()) == nil {
 				receiver = "*" + receiver
@@ -96,6 +96,12 @@ func members(name *types.TypeName, qualifier types.Qualifier) (lines []string) {
 		}
 	}
 	return lines
+}
+
+// sealed reports whether a method asks for the key that only this module can make.
+func sealed(method types.Object) bool {
+	params := method.Type().(*types.Signature).Params()
+	return params.Len() == 1 && params.At(0).Type().String() == module+"internal/lookahead.Key"
 }
 
 // What is public stays supported, so a change to it has to show in a review.

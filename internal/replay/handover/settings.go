@@ -208,10 +208,14 @@ func (s *Settings) readSource(file *conf.Settings) (err error) {
 		s.RestoreCommand, s.OwnCommands = configured, configured != ""
 	}
 	if s.Archive != "" {
-		s.stored = append(s.stored, conf.Setting{Name: restoreCommand, Value: archive.RestoreCommand(s.Archive, false)})
+		s.stored = append(s.stored, conf.Setting{Name: restoreCommand, Value: s.folderCommand(false)})
 	}
 	s.OwnCommands = s.OwnCommands || s.cleanupCommand != "" || s.endCommand != ""
 	return err
+}
+
+func (s *Settings) folderCommand(handedOver bool) string {
+	return archive.Uncut(archive.RestoreCommand(s.Archive, handedOver), wal.Version(s.server.Major()))
 }
 
 // judge refuses a configuration that was meant to steer recovery and does not,
@@ -267,7 +271,7 @@ func (s *Settings) releaseFolder(standby bool) error {
 	s.auto.Withdraw(restoreCommand)
 	users, err := s.server.WithAuto(s.auto.Content())
 	if err == nil && (!standby || users.String("primary_conninfo") == "" && users.String(restoreCommand) == "") {
-		s.auto.Set(conf.Setting{Name: restoreCommand, Value: archive.RestoreCommand(s.Archive, true)})
+		s.auto.Set(conf.Setting{Name: restoreCommand, Value: s.folderCommand(true)})
 	}
 	return err
 }

@@ -39,7 +39,7 @@ func (h *Handover) BeforeStart(primary *control.Parameters) (steps []string) {
 	}
 	if primary != nil && h.Dir.Mode == Signalled {
 		if s.Archive != "" && s.auto.Owns(restoreCommand) {
-			add(archive.CheckRestoreCommand(s.Archive))
+			add(archive.CheckRestoreCommand(s.Archive, h.Dir.Control.Version))
 		}
 		if s.HotStandby {
 			add(checkLimits(final, primary))
