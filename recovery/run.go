@@ -43,11 +43,12 @@ type run struct {
 	// onlyLook makes a dry run pass over what pgahead alone cannot do.
 	onlyLook bool
 
-	engine *aio.Engine
-	dir    *handover.Dir
-	hand   *handover.Handover
-	spaces *tablespace.Set
-	began  bool // replay got under way
+	engine   *aio.Engine
+	dir      *handover.Dir
+	settings *handover.Settings
+	hand     *handover.Handover
+	spaces   *tablespace.Set
+	report   replay.Report
 }
 
 func (r *run) do(outer context.Context) error {
@@ -65,9 +66,12 @@ func (r *run) do(outer context.Context) error {
 	switch {
 	case interrupted && r.opt.Follow:
 		r.result.Ending, err = NoCheckpoint, nil // it ended before the replay began
+		if r.report.Unchecked = true; r.settings == nil || !r.settings.Stored() {
+			r.result.BeforeStart = []string{"the run ended before the flags were stored for it: run again"}
+		}
 	case interrupted:
 		err = failure.Interrupted.Errorf("interrupted: %w\n%s", err, r.describeState())
-	case err != nil && ctx.Err() == nil && !r.began && (r.dir == nil || !r.dir.Changed()):
+	case err != nil && ctx.Err() == nil && !r.report.Began && (r.dir == nil || !r.dir.Changed()):
 		err = refusal{classify(err)}
 	default:
 		err = classify(err)
@@ -134,8 +138,10 @@ func (r *run) close(ctx context.Context, outcome error) error {
 
 func (r *run) recover(ctx context.Context) error {
 	opt, dir := &r.opt, r.dir
-	settings, err := handover.ReadSettings(ctx, dir, opt.overrides(), opt.Reconfigured)
-	if err != nil {
+	overrides := opt.overrides()
+	overrides.Unconfigured = r.onlyLook
+	settings, err := handover.ReadSettings(ctx, dir, overrides, opt.Reconfigured)
+	if r.settings = settings; err != nil {
 		return err
 	}
 	if r.spaces, err = tablespace.Open(ctx, dir.FS, dir.Data, opt.TablespaceMapping, dir.Label != nil); err != nil {
@@ -147,7 +153,7 @@ func (r *run) recover(ctx context.Context) error {
 	} else if p != nil {
 		return r.resumePromotion(ctx, p)
 	}
-	intent := handover.Intent{Promote: opt.Promote, Follow: opt.Follow, StayPrimary: opt.StayPrimary, AcceptsEnd: opt.AcceptEnd != 0}
+	intent := handover.Intent{Promote: opt.Promote, Follow: opt.Follow, StayPrimary: opt.StayPrimary, AcceptsEnd: opt.AcceptEnd != 0, Unattended: opt.Unattended}
 	if err := r.hand.CheckRequest(ctx, &intent); err != nil {
 		return err
 	}
@@ -162,7 +168,9 @@ func (r *run) recover(ctx context.Context) error {
 	if dir.Mode == handover.Crashed && dir.Control.State == control.ShutDown {
 		return r.leaveClean(ctx)
 	}
-	if settings.Delay > 0 && opt.Promote {
+	if r.onlyLook {
+		settings.Delay = 0
+	} else if settings.Delay > 0 && opt.Promote {
 		opt.Warn("recovery_min_apply_delay does not hold back a promotion")
 		settings.Delay = 0
 	}
@@ -188,7 +196,9 @@ func (r *run) replay(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.hand.StartAt(start)
+	if err := r.hand.StartAt(ctx, start); err != nil {
+		return err
+	}
 	redo := start.Checkpoint.Redo
 	r.result.StartLSN, r.result.EndLSN, r.result.Timeline = redo, redo, start.Checkpoint.Timeline
 	if err := r.spaces.CheckLinked(r.hand.BackupTime()); err != nil {
@@ -219,7 +229,7 @@ func (r *run) replay(ctx context.Context) error {
 
 // note fills in the result.
 func (r *run) note(report replay.Report) {
-	if r.began = report.Began; report.End == 0 {
+	if r.report = report; report.End == 0 {
 		return
 	}
 	res := &r.result
@@ -229,8 +239,11 @@ func (r *run) note(report replay.Report) {
 	if res.Ending == NothingToDo {
 		res.StartLSN, res.Records = report.End, 0
 	}
-	if res.Ending != "" {
+	if res.Ending != "" && !r.onlyLook {
 		res.BeforeStart = r.hand.BeforeStart(report.Limits)
+	}
+	if report.Trouble != nil {
+		res.BeforeStart = append(res.BeforeStart, fmt.Sprintf("it would promote where the WAL breaks off: %v", report.Trouble))
 	}
 }
 
@@ -251,7 +264,9 @@ func (r *run) leaveClean(ctx context.Context) error {
 		return err
 	}
 	res.Ending, res.StartLSN, res.EndLSN, res.Timeline = NothingToDo, at, at, r.dir.Control.Copy.Timeline
-	res.BeforeStart = r.hand.BeforeStart(nil)
+	if !r.onlyLook {
+		res.BeforeStart = r.hand.BeforeStart(nil)
+	}
 	return nil
 }
 

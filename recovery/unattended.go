@@ -1,11 +1,14 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/pgahead/pgahead/internal/failure"
+	"github.com/pgahead/pgahead/internal/replay/handover"
 )
 
 // stepAside returns nil if the server may be started after a run with this
@@ -14,29 +17,15 @@ import (
 // Whatever stopped the run, there may be damage further on. So unless the
 // failure itself settles the matter, the rest of the WAL is read first.
 func (r *run) stepAside(ctx context.Context, outcome error) error {
-	if outcome == nil {
-		if r.opt.DryRun || r.result.Ending != Restartpoint && r.result.Ending != NoCheckpoint || r.hand == nil {
-			return nil
-		}
-		return r.hand.CheckHeeded(nil)
-	}
-	switch failure.KindOf(outcome) {
-	case failure.Usage, failure.Interrupted, failure.LockLost:
+	switch kind := failure.KindOf(outcome); {
+	case outcome == nil:
+		return r.checkServer(ctx)
+	case kind == failure.Usage, kind == failure.Interrupted, kind == failure.LockLost, r.losesData(outcome):
 		return outcome
-	case failure.NotDataDirectory, failure.Running:
-	default:
-		if r.losesData(outcome) {
+	case kind != failure.NotDataDirectory && kind != failure.Running:
+		if danger := cmp.Or(r.checkHeeded(), r.lookAhead(ctx)); danger != nil && danger.Error() == outcome.Error() {
 			return outcome
-		}
-		if r.hand != nil {
-			if err := r.hand.CheckHeeded(outcome); err != nil {
-				return err
-			}
-		}
-		if danger := r.lookAhead(ctx); danger != nil {
-			if danger.Error() == outcome.Error() {
-				return outcome
-			}
+		} else if danger != nil {
 			return failure.KindOf(danger).Errorf("%w\nThe server cannot safely take over: %w", outcome, danger)
 		}
 	}
@@ -45,11 +34,38 @@ func (r *run) stepAside(ctx context.Context, outcome error) error {
 	return nil
 }
 
+// checkServer follows a run that has succeeded, and may have left WAL to the server.
+func (r *run) checkServer(ctx context.Context) error {
+	if r.opt.DryRun || r.result.Ending != Restartpoint && r.result.Ending != NoCheckpoint {
+		return nil
+	}
+	if err := cmp.Or(r.checkHeeded(), r.report.Trouble); err != nil || !r.report.Unchecked || ctx.Err() != nil {
+		return err
+	}
+	return r.lookAhead(ctx)
+}
+
+// checkHeeded fails if a server, started now, would go elsewhere than the options
+// say. A standby that is not told of an archive loses nothing.
+func (r *run) checkHeeded() error {
+	opt, standby := &r.opt, r.dir != nil && r.dir.Standby
+	source := opt.Archive != "" || opt.RestoreCommand != ""
+	steers := opt.Target != Target{} || opt.Timeline != "" || opt.ArchiveOff || source && !standby
+	switch {
+	case !steers:
+	case r.settings == nil || !r.settings.Stored():
+		return failure.TargetIgnored.Errorf("the server would not follow the flags, because they are not in its configuration")
+	case len(r.settings.Overruled()) > 0:
+		return failure.TargetIgnored.Errorf("the server would not follow the flags, because its command line sets %s", strings.Join(r.settings.Overruled(), ", "))
+	}
+	return nil
+}
+
 // losesData reports whether an error shows that a server would lose data. A
 // standby does not at a gap: it waits for the WAL.
 func (r *run) losesData(err error) bool {
 	switch failure.KindOf(err) {
-	case failure.MissingData, failure.ForeignTablespace, failure.TargetIgnored:
+	case failure.MissingData, failure.ForeignTablespace, failure.TargetIgnored, failure.TargetPassed:
 		return true
 	case failure.DamagedWAL, failure.ForeignWAL, failure.EndInDoubt:
 		return r.dir == nil || !r.dir.Standby
@@ -61,6 +77,9 @@ func (r *run) losesData(err error) bool {
 func (r *run) lookAhead(ctx context.Context) error {
 	look := &run{opt: r.opt, onlyLook: true}
 	look.opt.DryRun, look.opt.Follow, look.opt.Progress, look.opt.Warn = true, false, nil, func(string) {}
+	if r.dir != nil && r.dir.Mode == handover.Crashed {
+		look.opt.Archive, look.opt.RestoreCommand, look.opt.Target, look.opt.Timeline = "", "", Target{}, ""
+	}
 	look.opt.Promote = r.opt.Promote && (r.dir == nil || !r.dir.Standby)
 	problems := []error{look.do(ctx)}
 	if r.result.Rescued += look.result.Rescued; look.result.Plan != nil {
@@ -72,8 +91,8 @@ func (r *run) lookAhead(ctx context.Context) error {
 		case err == nil:
 		case look.losesData(err), kind == failure.Interrupted:
 			dangers = append(dangers, err)
-		case kind == failure.Unsupported, kind == failure.Configuration, kind == failure.Inconsistent,
-			kind == failure.TargetNotReached, kind == failure.TargetPassed:
+		case kind == failure.Unsupported, kind == failure.Inconsistent, kind == failure.TargetNotReached,
+			kind == failure.Configuration && look.settings != nil && look.settings.Found():
 			// The WAL is not pgahead's to judge, or the server stops by itself.
 		case look.dir == nil || !look.dir.Standby:
 			dangers = append(dangers, err) // what cannot be checked is not known to be safe

@@ -35,7 +35,7 @@ func (c chain) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.S
 			return segment, err
 		case !segment.Partial:
 			discard(first)
-			return c[i+1:].outgrowing(ctx, segment, segmentID{tli, start}), nil
+			return c[i:].outgrowing(ctx, segment, segmentID{tli, start})
 		case len(partial) == 0:
 			partial, first = append(partial, src), segment
 		default:
@@ -53,18 +53,23 @@ func (c chain) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.S
 	return longest(ctx, partial, segmentID{tli, start})
 }
 
-// outgrowing returns the last source's copy if that continues a segment which
-// passes for whole, and otherwise that segment.
-func (c chain) outgrowing(ctx context.Context, whole wal.Segment, id segmentID) wal.Segment {
-	if len(c) == 0 || whole.Content != nil {
-		return whole
+// outgrowing returns the last source's copy if that continues whole, which is the
+// first source's, and otherwise whole.
+func (c chain) outgrowing(ctx context.Context, whole wal.Segment, id segmentID) (wal.Segment, error) {
+	if len(c) == 1 {
+		return whole, nil
 	}
 	local, err := c[len(c)-1].Open(ctx, id.timeline, id.start)
-	if err == nil && local.Content == nil && continues(local.Path, whole.Path, id.start) {
-		return local
+	switch {
+	case err != nil || local.Content != nil:
+	case whole.Content == nil && continues(local.Path, whole.Path, id.start):
+		return local, nil
+	case whole.Content != nil && local.Partial && writtenFor(PeekHeader(&local), id.start):
+		discard(whole)
+		return longest(ctx, []Source{c[0], c[len(c)-1]}, id)
 	}
 	discard(local)
-	return whole
+	return whole, nil
 }
 
 func discard(s wal.Segment) {

@@ -2,7 +2,6 @@ package archive
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -184,21 +183,29 @@ func (s *Set) delivered(ctx context.Context, end End) bool {
 	return err == nil || len(s.unsynced) > 0
 }
 
-// Holds reports whether any source has a segment, at the cost of one fetch at most.
+// Archives reports whether the archive has a whole segment, at the cost of one
+// fetch at most.
+func (s *Set) Archives(ctx context.Context, tli wal.Timeline, start wal.LSN) bool {
+	if s.command != nil {
+		_, err := s.command.Probe(ctx, s.size.Name(tli, start))
+		return err == nil
+	}
+	segment, _ := s.Source.Open(ctx, tli, start)
+	discard(segment)
+	return s.whole == segmentID{tli, start}
+}
+
+// Holds is like Archives, and also counts pg_wal and partial segments.
 func (s *Set) Holds(ctx context.Context, tli wal.Timeline, start wal.LSN) bool {
 	source := s.Source
 	if s.command != nil {
-		if _, err := s.command.Probe(ctx, s.size.Name(tli, start)); err == nil {
+		if source = s.Local; s.Archives(ctx, tli, start) {
 			return true
 		}
-		source = s.Local
 	}
 	segment, err := source.Open(ctx, tli, start)
-	if err != nil {
-		return !errors.Is(err, os.ErrNotExist) && ctx.Err() == nil
-	}
 	defer discard(segment)
-	return writtenFor(PeekHeader(&segment), start)
+	return err == nil && writtenFor(PeekHeader(&segment), start)
 }
 
 // watchedFolder is a folder of WAL as it was when the run began.

@@ -24,8 +24,10 @@ const maxCommand = 1023 - 22 - 17
 // A damaged file or a vanished directory stops the server, which would otherwise
 // promote short; a standby only logs it. handedOver says that pg_wal has all the
 // WAL that pgahead saw, and then a vanished directory stops no server.
-func RestoreCommand(path string, handedOver bool) string {
+// The withheld segments count as absent.
+func RestoreCommand(path string, handedOver bool, withheld ...string) string {
 	needs, _ := surveyForms(path)
+	needs.withheld = withheld
 	return fit(needs, handedOver).String()
 }
 

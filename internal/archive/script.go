@@ -18,6 +18,7 @@ type script struct {
 	vacant bool // the archive is empty already
 
 	handedOver bool
+	withheld   []string // names that it takes for absent
 
 	// What it can read. It fails on a file that it finds and cannot read.
 	subfolders, hashes, partials bool
@@ -51,7 +52,7 @@ func (s script) start() string {
 		gone = "1"
 	}
 	return "a=" + literal(s.path) + when(s.inner != "", "/"+literal(strings.TrimPrefix(s.inner, "/"))) +
-		`;p=%p;n=%f;x=126;[ -f standby.signal ]&&x=1;e(){ echo "$a/$f: ${1-damaged}">&2;exit $x;};` +
+		`;p=%p;n=%f;x=126;` + when(len(s.withheld) > 0, "case $n in "+strings.Join(s.withheld, "|")+")exit 1;esac;") + `[ -f standby.signal ]&&x=1;e(){ echo "$a/$f: ${1-damaged}">&2;exit $x;};` +
 		`o(){ od -An -td$1 -j$2 -N${3-$1};};cd "$a"||exit ` + gone + ";"
 }
 

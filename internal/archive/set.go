@@ -26,6 +26,8 @@ type Set struct {
 	folders []watchedFolder
 
 	origins  map[segmentID]Origin
+	whole    segmentID // the last that the archive had under a whole segment's name
+	outgrown string
 	unsynced []string // files of the folder that have been read
 }
 
@@ -45,11 +47,14 @@ func NewSet(e *aio.Engine, walDir string, size wal.SegmentSize) *Set {
 	return &Set{Source: local, Local: local, engine: e, size: size, walDir: walDir, origins: map[segmentID]Origin{}}
 }
 
+// WithoutArchive returns a new set on the same pg_wal.
+func (s *Set) WithoutArchive() *Set { return NewSet(s.engine, s.walDir, s.size) }
+
 // AddFolder puts an archive that is read in place before pg_wal.
 func (s *Set) AddFolder(path string, opts Options) error {
 	folder, err := OpenDir(s.engine, path, s.size, opts)
 	if err == nil {
-		s.Source, s.folder, s.copied, s.folders = Chain(folder, s.Local), path, opts.PlainOnly, watch(path)
+		s.Source, s.folder, s.copied, s.folders = Chain(wholeNoter{folder, s}, s.Local), path, opts.PlainOnly, watch(path)
 	}
 	return err
 }
@@ -58,7 +63,7 @@ func (s *Set) AddFolder(path string, opts Options) error {
 func (s *Set) AddCommand(text, dataDir string, opts Options) error {
 	command, err := OpenCommand(text, dataDir, s.size, opts)
 	if err == nil {
-		s.Source, s.command, s.folders = Chain(command, s.Local), command, watch(command.Folders()...)
+		s.Source, s.command, s.folders = Chain(wholeNoter{command, s}, s.Local), command, watch(command.Folders()...)
 	}
 	return err
 }
@@ -77,7 +82,9 @@ func (s *Set) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Se
 	switch {
 	case err != nil:
 	case segment.Path == filepath.Join(s.walDir, s.size.Name(tli, start)):
-		s.origins[id] = FromPGWAL
+		if s.origins[id] = FromPGWAL; s.whole == id {
+			s.outgrown = s.size.Name(tli, start)
+		}
 	default:
 		s.origins[id] = FromArchive
 		if n := len(s.unsynced); s.folder != "" && (n == 0 || s.unsynced[n-1] != segment.Path) {
@@ -86,6 +93,27 @@ func (s *Set) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Se
 	}
 	return segment, err
 }
+
+// wholeNoter is an archive that tells its Set of each whole segment.
+type wholeNoter struct {
+	Source
+	set *Set
+}
+
+func (n wholeNoter) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
+	segment, err := n.Source.Open(ctx, tli, start)
+	if n.set.whole = (segmentID{}); err == nil && !segment.Partial {
+		n.set.whole = segmentID{tli, start}
+	}
+	return segment, err
+}
+
+// Outgrown names a segment that passes for whole in the archive while pg_wal has
+// more of it, or returns "". A server would put the short one over the long one.
+func (s *Set) Outgrown() string { return s.outgrown }
+
+// Consumes reports whether fetching a file is known to take it out of the archive.
+func (s *Set) Consumes() bool { return s.command != nil && s.command.consumes }
 
 // Origin says which copy of a segment Open returned last.
 func (s *Set) Origin(tli wal.Timeline, start wal.LSN) Origin { return s.origins[segmentID{tli, start}] }

@@ -47,7 +47,7 @@ the run stops, says what is in doubt, and offers --accept-end.`,
 	listen, flags := addMetricsFlag(cmd), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		dir, configFile, err := where.open()
-		if opt.Unattended && leavesToServer(err) {
+		if opt.Unattended && leavesToServer(err, &opt) {
 			a.warnf("leaving the rest to the server: %v", err)
 			return a.reportRecovery(recoveryReport{Result: recovery.Result{Ending: recovery.SteppedAside}})
 		} else if err != nil {
@@ -90,10 +90,11 @@ the run stops, says what is in doubt, and offers --accept-end.`,
 }
 
 // leavesToServer reports whether the failure to open a directory is one that a
-// server cannot make worse, or is only pgahead's.
-func leavesToServer(err error) bool {
+// server cannot make worse, or is only pgahead's while no flag steers the server.
+func leavesToServer(err error, opt *recovery.Options) bool {
 	kind := failure.KindOf(datadir.Classify(err))
-	return kind == failure.NotDataDirectory || kind == failure.Unsupported || kind == failure.Inconsistent
+	steers := opt.Target != recovery.Target{} || opt.Timeline+opt.Archive+opt.RestoreCommand != "" || opt.ArchiveOff
+	return kind == failure.NotDataDirectory || kind == failure.Inconsistent || kind == failure.Unsupported && !steers
 }
 
 func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {

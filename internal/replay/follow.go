@@ -27,6 +27,7 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 		case stopped.Err() != nil && errors.Is(err, context.Cause(stopped)):
 			return r.stopFollowing(stopped)
 		case walcursor.Mendable(err), err == nil && trouble != nil && stopped.Err() == nil:
+			r.trouble = trouble
 			// What a command prints may differ each time, so it is shown once for a place.
 			if r.progress.Errors++; r.cursor.End != troubledAt {
 				troubledAt = r.cursor.End
@@ -34,6 +35,8 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 			}
 		case err != nil || r.cursor.Stop == walcursor.AtTarget:
 			return err
+		default:
+			r.trouble = nil
 		}
 		if err := r.pages.Drain(ctx); err != nil {
 			return err

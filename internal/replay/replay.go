@@ -67,6 +67,10 @@ type Report struct {
 	ServerBytes   int64
 	// Limits are the primary's in the WAL that is left to the server, if any is.
 	Limits *control.Parameters
+	// Unchecked says that a server which is no standby will go on past where the
+	// run has stopped, and Trouble is what Follow was then waiting out.
+	Unchecked bool
+	Trouble   error
 	// Began says that replay got under way, so that an error is no refusal.
 	Began bool
 }
@@ -84,6 +88,7 @@ type replayer struct {
 	progress    Progress
 	nextReport  wal.LSN
 	restartedAt time.Time
+	trouble     error   // that Follow is waiting out
 	considered  wal.LSN // the last checkpoint that was weighed as a restartpoint
 }
 
@@ -91,6 +96,13 @@ type replayer struct {
 func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	dir, settings := cfg.Handover.Dir, cfg.Handover.Settings
 	r := &replayer{cfg: &cfg, dir: cfg.Handover, restartedAt: time.Now()}
+	if cfg.Start.DoubtsAnyEnd() {
+		if report, plan, err := DryRun(ctx, cfg); err != nil {
+			return report, err
+		} else if len(plan.Obstacles) > 0 {
+			return report, errors.Join(plan.Obstacles...)
+		}
+	}
 	mappedUntil, err := prescanTablespaces(ctx, &cfg)
 	if err != nil {
 		return report, err
@@ -130,6 +142,9 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	}
 	report = newReport(&cfg, r.cursor, ending, r.dir.Current.Redo)
 	report.PagesWritten, report.Began = r.pages.PagesWritten(), !errors.Is(err, wal.ErrForeign)
+	if stop := r.cursor.Stop; (stop == walcursor.AtSignal || stop == walcursor.AtDelay) && !dir.Standby {
+		report.Unchecked, report.Trouble = true, r.trouble
+	}
 	if ending == Promoted {
 		report.Timeline = r.dir.Current.Timeline
 	}
@@ -317,8 +332,12 @@ func (cfg *Config) ending(c *walcursor.Cursor) Ending {
 // It returns the highest timeline in sight.
 func (cfg *Config) checkEnding(ctx context.Context, c *walcursor.Cursor) (wal.Timeline, error) {
 	seen, err := c.CheckStop(ctx)
-	if err == nil && cfg.ending(c) == Finished {
+	switch ending := cfg.ending(c); {
+	case err != nil:
+	case ending == Finished:
 		err = cfg.Handover.CheckAppend(c)
+	case ending == Restartpoint || ending == NoCheckpoint:
+		err = cfg.Handover.CheckHandBack(c)
 	}
 	return seen, err
 }

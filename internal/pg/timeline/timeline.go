@@ -87,13 +87,13 @@ func Extend(parentFile []byte, parent wal.Timeline, at wal.LSN, reason string) [
 	return fmt.Appendf(out, "%d\t%s\t%s%s\n", parent, at, text, tail)
 }
 
-// LastEntry returns the parent that a history file names, and why it was left.
-func LastEntry(data []byte) (parent wal.Timeline, reason string) {
+// LastEntry returns the parent that a history file names, and where and why it was left.
+func LastEntry(data []byte) (parent wal.Timeline, at wal.LSN, reason string) {
 	for line := range strings.Lines(string(data)) {
 		fields := strings.SplitN(strings.TrimSpace(line), "\t", 3)
-		if n, err := strconv.ParseUint(fields[0], 10, 32); err == nil && len(fields) == 3 {
+		if n, err := strconv.ParseUint(fields[0], 10, 32); err == nil && len(fields) == 3 && at.UnmarshalText([]byte(fields[1])) == nil {
 			parent, reason = wal.Timeline(n), fields[2]
 		}
 	}
-	return parent, reason
+	return parent, at, reason
 }

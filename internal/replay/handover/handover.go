@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"sort"
 	"sync"
 
 	"github.com/pgahead/pgahead/internal/archive"
+	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
@@ -32,6 +34,8 @@ type Handover struct {
 	goal      walcursor.Consistency
 	walSynced func() error // waits for pg_wal to be durable
 	wrote     bool
+	// rescueSpools saves what killed runs have fetched, if that had to wait for goal.
+	rescueSpools func(context.Context) error
 }
 
 // New returns the hand-over of a directory. It changes nothing.
@@ -40,17 +44,18 @@ func New(d *Dir, s *Settings, sources *archive.Set, warn func(string)) *Handover
 	return &Handover{
 		Dir: d, Settings: s, Sources: sources, files: files, warn: warn,
 		retention: retention{files: files, sources: sources, settings: s, installed: map[string]bool{}},
-		walSynced: func() error { return nil },
+		walSynced: func() error { return nil }, rescueSpools: func(context.Context) error { return nil },
 	}
 }
 
 func (h *Handover) warnf(format string, args ...any) { h.warn(fmt.Sprintf(format, args...)) }
 
 // StartAt says where replay begins.
-func (h *Handover) StartAt(start *walcursor.Start) {
+func (h *Handover) StartAt(ctx context.Context, start *walcursor.Start) error {
 	h.Current, h.goal = start.Checkpoint, start.Goal
 	first := h.files.size.Start(h.Current.Redo)
 	h.retention.start, h.retention.next = first, first
+	return h.rescueSpools(ctx)
 }
 
 // RestartFile names the oldest segment that recovery may need again.
@@ -137,12 +142,8 @@ func (h *Handover) rescue(ctx context.Context, name, path string) error {
 	if more, err := h.files.holdsMore(name, path); more || err != nil {
 		return err
 	}
-	// A crashed primary counts as consistent at the end of its own pg_wal, until
-	// pg_control says where that was.
-	if d := h.Dir; d.lock != nil && d.Label == nil && d.Control.MinRecoveryPoint < h.goal.MinPoint {
-		if err := d.raiseMinPoint(ctx, h.goal.MinPoint, h.goal.MinTimeline); err != nil {
-			return err
-		}
+	if err := h.pinOwnWAL(ctx); err != nil {
+		return err
 	}
 	if err := h.files.setStatus(ctx, name, done); err != nil {
 		return err
@@ -152,6 +153,22 @@ func (h *Handover) rescue(ctx context.Context, name, path string) error {
 	}
 	h.Rescued = append(h.Rescued, name)
 	return h.Dir.FS.Sync(ctx)
+}
+
+// pinOwnWAL comes before other WAL is put in pg_wal. A crashed primary counts as
+// consistent at the end of its pg_wal, until pg_control says where that was. Even
+// a dry run has to say so, and takes the lock for it.
+func (h *Handover) pinOwnWAL(ctx context.Context) (err error) {
+	d := h.Dir
+	if d.Control.MinRecoveryPoint >= h.goal.MinPoint {
+		return nil
+	}
+	if d.lock == nil {
+		if d.lock, err = d.Data.Lock(); err != nil {
+			return err
+		}
+	}
+	return d.raiseMinPoint(ctx, h.goal.MinPoint, h.goal.MinTimeline)
 }
 
 // BytesToKeep is about how much WAL a run that reads up to end would add to
@@ -214,17 +231,27 @@ func (h *Handover) runHook(ctx context.Context, name, command string) {
 	}
 }
 
+// CheckHandBack refuses to leave the rest to a server whose own restore_command
+// would undo what the run has found. A standby streams on.
+func (h *Handover) CheckHandBack(c *walcursor.Cursor) error {
+	switch short := h.Sources.Outgrown(); {
+	case h.Settings.Archive != "" || h.Dir.Standby:
+	case short != "":
+		return failure.EndInDoubt.Errorf("restore_command delivers less of %s than pg_wal holds. Do not start the server: it would put the short file over the long one. Use --promote, or take that file out of the archive", short)
+	case c.PassedFile != "":
+		return failure.DamagedWAL.Errorf("the server would fetch %s again, and stop at it: use --promote, or take that file out of the archive", c.PassedFile)
+	}
+	return nil
+}
+
 // HandBack leaves the last stretch of WAL to the server. If the directory now
 // depends on that WAL, or a flag has named its source, it is put in pg_wal.
 func (h *Handover) HandBack(ctx context.Context, c *walcursor.Cursor) error {
-	if !h.wrote && h.Settings.Archive == "" {
-		return nil
+	if err := h.recordRequest(ctx, c); err != nil || !h.wrote && h.Settings.Archive == "" {
+		return err
 	}
-	if !h.wrote && c.Pending.MinPoint > h.Dir.Control.MinRecoveryPoint {
-		// A crashed primary would take all that is in pg_wal for its own.
-		if err := h.Dir.raiseMinPoint(ctx, h.goal.MinPoint, h.goal.MinTimeline); err != nil {
-			return err
-		}
+	if err := h.pinOwnWAL(ctx); err != nil {
+		return err
 	}
 	// The record that a target stops before has to be there too.
 	end := c.End
@@ -237,8 +264,9 @@ func (h *Handover) HandBack(ctx context.Context, c *walcursor.Cursor) error {
 	if err := errors.Join(h.CopyHistories(ctx, c.Log()), h.Dir.FS.Sync(ctx)); err != nil {
 		return err
 	}
+	withheld := slices.DeleteFunc([]string{h.Sources.Outgrown(), c.PassedFile}, func(name string) bool { return name == "" })
 	if c.Stop == walcursor.AtEnd || c.Stop == walcursor.AtTarget {
-		if err := h.Settings.releaseFolder(h.Dir.Standby); err != nil {
+		if err := h.Settings.releaseFolder(h.Dir.Standby, withheld); err != nil {
 			return err
 		}
 	}

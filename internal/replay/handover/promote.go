@@ -9,6 +9,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/archive"
+	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/slru"
@@ -42,6 +43,9 @@ func (h *Handover) Promote(ctx context.Context, c *walcursor.Cursor, state *clus
 	}
 	tli := newest + 1
 	if err := h.Sources.Doubt(ctx, timeline.Name(tli)); err != nil {
+		if h.Settings.Latest && !c.EndAccepted() {
+			return failure.EndInDoubt.Errorf("the archive may have a timeline %d already: %w\nPut that right and run again, or pass --target-timeline %d", tli, err, log.LastTimeline())
+		}
 		h.warnf("the archive may have a timeline %d already: %v", tli, err)
 	}
 	if err := h.retention.copyHistories(ctx, log.LastTimeline()+1, newest); err != nil {
@@ -64,7 +68,7 @@ func (h *Handover) Promote(ctx context.Context, c *walcursor.Cursor, state *clus
 	if err := h.beginTimeline(ctx, log, tli, w); err != nil {
 		return err
 	}
-	if err := h.recordRequest(ctx, tli, log.LastTimeline()); err != nil {
+	if err := h.recordRequest(ctx, c); err != nil {
 		return err
 	}
 	reason := h.Settings.Target.Reason(c.StopRecord, c.StopRecord != nil && c.StopRecord.LSN != c.Last, h.Settings.server)
@@ -108,11 +112,17 @@ func (h *Handover) beginTimeline(ctx context.Context, log walcursor.Log, tli wal
 // past the target.
 func (h *Handover) finishPromotion(ctx context.Context, final walcursor.Checkpoint, fork wal.LSN, state *clusterstate.State) error {
 	d, s := h.Dir, h.Settings
+	if err := errors.Join(h.retireTimeline(ctx, final, fork), d.FS.Sync(ctx)); err != nil {
+		return err
+	}
 	if err := h.startFrom(ctx, final, walcursor.Consistency{}, state); err != nil {
 		return err
 	}
-	if err := errors.Join(h.retireTimeline(ctx, final, fork), d.FS.Sync(ctx)); err != nil {
-		return err
+	// The summarizer has yet to read the last segment under its own name.
+	if last := h.files.size.Name(final.PrevTimeline, fork); !s.summarizes && h.files.status(last+".partial") == ready {
+		if err := h.files.remove(ctx, last); err != nil {
+			return err
+		}
 	}
 	if err := d.remove(ctx, datadir.StandbySignal, datadir.RecoverySignal); err != nil {
 		return err
@@ -171,17 +181,13 @@ func (h *Handover) retireTimeline(ctx context.Context, final walcursor.Checkpoin
 	return errors.Join(err, w.remove(ctx, recycled...))
 }
 
-// queuePartial has the old timeline's last segment archived as NAME.partial. The
-// summarizer has yet to read it under its own name, so for that a copy stays.
+// queuePartial has the old timeline's last segment archived as NAME.partial.
 func (h *Handover) queuePartial(ctx context.Context, name string) error {
 	w, partial := h.files, name+".partial"
 	if err := w.installCopy(ctx, partial, wal.Segment{Path: w.path(name)}); err != nil {
 		return err
 	}
-	if err := errors.Join(w.setStatus(ctx, partial, ready), h.Dir.FS.Sync(ctx)); err != nil || h.Settings.summarizes {
-		return err
-	}
-	return w.remove(ctx, name)
+	return errors.Join(w.setStatus(ctx, partial, ready), h.Dir.FS.Sync(ctx))
 }
 
 // Promotion is one that was interrupted.

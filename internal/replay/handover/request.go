@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
@@ -20,29 +19,58 @@ import (
 
 // Intent is how the operator wants recovery to end.
 type Intent struct {
-	Promote, Follow, StayPrimary, AcceptsEnd bool
+	Promote, Follow, StayPrimary, AcceptsEnd, Unattended bool
 }
+
+const signals = datadir.RecoverySignal + " or " + datadir.StandbySignal
 
 // CheckRequest refuses what the directory cannot honour. It may turn out that
 // the request has been met before, and then there is nothing to follow.
 func (h *Handover) CheckRequest(ctx context.Context, want *Intent) error {
 	d, flags := h.Dir, &h.Settings.flags
-	const signals = datadir.RecoverySignal + " or " + datadir.StandbySignal
 	switch {
 	case d.Mode == Signalled:
 		return h.checkSignalled(want)
 	case h.Settings.flagTarget.Kind != target.None || flags.Timeline != "" || flags.namesSource() || want.Follow || flags.HasTarget && want.Promote:
-		if d.Mode == Crashed && d.Control.Copy.Timeline > 1 && want.Promote {
-			want.Follow = false
-			return h.checkRepeated(ctx, d.Control.Copy.Timeline)
-		}
-		return failure.TargetIgnored.Errorf("%s has no signal file, so the server would ignore a target, a timeline and an archive: create %s in it first", d.Data.Path, signals)
+		return h.checkUnsignalled(ctx, want)
 	case d.Label == nil && d.Control.InRecovery() && !want.Promote:
 		return failure.TargetIgnored.Errorf("pg_control says that %s is a standby or in archive recovery, but it has no signal file: create %s to go on, or use --promote to end recovery on its own timeline", d.Data.Path, signals)
 	case d.Label == nil && (d.Control.BackupStart != 0 || d.Control.BackupEndRequired):
 		return failure.Inconsistent.Errorf("%s is a backup that is not yet consistent, and has lost its signal file: create %s in it", d.Data.Path, signals)
 	}
 	return nil
+}
+
+// checkUnsignalled judges flags that need a signal file, where there is none. They
+// pass if the same command has promoted this directory before, or if a start-up
+// script names an archive that has nothing to add.
+func (h *Handover) checkUnsignalled(ctx context.Context, want *Intent) error {
+	d, s := h.Dir, h.Settings
+	noSignal := failure.TargetIgnored.Errorf("%s has no signal file, so the server would ignore a target, a timeline and an archive: create %s in it first", d.Data.Path, signals)
+	if d.Mode != Crashed || want.Follow && !want.Promote {
+		return noSignal
+	}
+	want.Follow = false
+	checkpoint := &d.Control.Copy
+	fresh := checkpoint.PrevTimeline != checkpoint.Timeline // no server has made a checkpoint since the promotion
+	recorded, err := h.checkRepeated(ctx, checkpoint.Timeline)
+	switch onlySource := s.flagTarget.Kind == target.None && s.flags.Timeline == ""; {
+	case fresh && want.Promote:
+		return err
+	case want.Unattended && onlySource, recorded && err == nil:
+	case recorded || fresh && err != nil:
+		return err
+	default:
+		return noSignal
+	}
+	if !s.flags.namesSource() {
+		return nil
+	}
+	more, err := h.archiveGoesOn(ctx)
+	if more {
+		return errors.Join(noSignal, err)
+	}
+	return err
 }
 
 func (h *Handover) checkSignalled(want *Intent) error {
@@ -87,61 +115,63 @@ func (h *Handover) CheckAllowed(want Intent) error {
 	return err
 }
 
-// A promotion to a target leaves a file that says what was asked, since the
+// A recovery that flags have steered leaves a file that says what was asked. A
 // history file gives only the record at which replay stopped.
 const (
-	requestFile   = "pgahead.promoted"
-	requestFormat = "format 1\ntimeline %d\ntarget %q\nfrom a flag %t\nfollowed %d\ntimeline flag %q\n"
+	requestFile   = "pgahead.request"
+	requestFormat = "format 1\ntarget %q\nfrom a flag %t\ntimeline flag %q\nfollowed %d\nended at %d\n"
 )
 
-// request is the one that a promotion has met.
+// request is one that a promotion has met, or that the server is to meet.
 type request struct {
-	timeline     wal.Timeline // the new one
 	target       string
 	fromFlag     bool
-	followed     wal.Timeline
 	timelineFlag string
+	followed     wal.Timeline
+	end          wal.LSN
 }
 
-func (h *Handover) recordRequest(ctx context.Context, tli, followed wal.Timeline) error {
-	s, path := h.Settings, h.Dir.Data.Join(requestFile)
-	if s.Target.Kind == target.None && s.flags.Timeline == "" {
-		return h.Dir.FS.Remove(path)
+// recordRequest precedes a promotion, by this run or by the server.
+func (h *Handover) recordRequest(ctx context.Context, c *walcursor.Cursor) error {
+	s, d := h.Settings, h.Dir
+	if d.Mode != Signalled || !s.flags.HasTarget && s.flags.Timeline == "" && !s.flags.namesSource() || d.Standby && !c.Promotes() && s.Target.Kind == target.None {
+		return nil
 	}
-	fromFlag := s.flagTarget.Kind != target.None
-	return h.Dir.FS.WriteFile(ctx, path, fmt.Appendf(nil, requestFormat, tli, s.Target.String(), fromFlag, followed, s.flags.Timeline))
+	return d.FS.WriteFile(ctx, d.Data.Join(requestFile),
+		fmt.Appendf(nil, requestFormat, s.Target.String(), s.flagTarget.Kind != target.None, s.flags.Timeline, c.Log().LastTimeline(), uint64(c.End)))
 }
 
 // checkRepeated accepts, on a directory that is promoted to tli, only the request
-// that the promotion has met. If pgahead left no record of it, the history file has
-// to do, where older releases wrote the target itself.
-func (h *Handover) checkRepeated(ctx context.Context, tli wal.Timeline) error {
+// that the promotion has met. It reports whether pgahead has a record of that. If
+// not, the history file has to do, where the first release wrote the target itself.
+func (h *Handover) checkRepeated(ctx context.Context, tli wal.Timeline) (recorded bool, err error) {
 	var met request
-	err := h.Dir.readRecord(ctx, requestFile, requestFormat, &met.timeline, &met.target, &met.fromFlag, &met.followed, &met.timelineFlag)
+	err = h.Dir.readRecord(ctx, requestFile, requestFormat, &met.target, &met.fromFlag, &met.timelineFlag, &met.followed, (*uint64)(&met.end))
 	if err != nil && !isAbsent(err) {
-		return err
+		return true, err
 	}
-	s := h.Settings
-	if met.timeline != tli {
-		data, err := h.Sources.Local.ReadFile(ctx, timeline.Name(tli))
-		if err != nil && !isAbsent(err) {
-			return err
+	data, err := h.Sources.Local.ReadFile(ctx, timeline.Name(tli))
+	if err != nil && !isAbsent(err) {
+		return true, err
+	}
+	s, endOfWAL := h.Settings, target.Target{}
+	parent, fork, reason := timeline.LastEntry(data)
+	recorded = parent != 0 && parent <= met.followed && met.followed < tli && (fork == met.end || fork > met.end && met.target == endOfWAL.String())
+	if !recorded {
+		if met = (request{target: reason, followed: parent}); reason == endOfWAL.Reason(nil, false, nil) {
+			met.target = endOfWAL.String()
 		}
-		parent, reason := timeline.LastEntry(data)
-		if met = (request{target: reason, followed: parent, timelineFlag: s.flags.Timeline}); reason == (target.Target{}).Reason(nil, false, nil) {
-			met.target = target.Target{}.String()
-		}
-		if s.Timeline != 0 {
-			met.timelineFlag = ""
+		if s.Timeline == 0 {
+			met.timelineFlag = s.flags.Timeline
 		}
 	}
 	sameTarget := s.flagTarget.String() == met.target || !s.flags.HasTarget && !met.fromFlag
 	sameTimeline := s.flags.Timeline == "" || s.flags.Timeline == cmp.Or(met.timelineFlag, "latest") || s.Timeline == met.followed
-	if sameTarget && sameTimeline && met.followed != 0 {
-		return nil
+	if sameTarget && sameTimeline && parent != 0 {
+		return recorded, nil
 	}
-	return failure.TargetPassed.Errorf("%s is already promoted, to timeline %d from timeline %d (%s), and replay can go neither back nor on. To meet this request, restore the backup again. If this directory is itself a backup, create %s in it first",
-		h.Dir.Data.Path, tli, met.followed, cmp.Or(met.target, "its history file is gone"), datadir.RecoverySignal)
+	return recorded, failure.TargetPassed.Errorf("%s is already promoted, to timeline %d (%s), and replay can go neither back nor on. To meet this request, restore the backup again. If this directory is itself a backup, create %s in it first",
+		h.Dir.Data.Path, tli, cmp.Or(met.target, "its history file is gone"), datadir.RecoverySignal)
 }
 
 // CheckResumed refuses to finish an interrupted promotion for another request.
@@ -149,17 +179,6 @@ func (h *Handover) CheckResumed(ctx context.Context, p *Promotion) error {
 	if s := h.Settings; !s.flags.HasTarget && s.flags.Timeline == "" {
 		return nil
 	}
-	return h.checkRepeated(ctx, p.Final.Timeline)
-}
-
-// CheckHeeded fails if a server, started now, would go elsewhere than the flags say.
-func (h *Handover) CheckHeeded(cause error) error {
-	if !h.Settings.Unheeded() {
-		return nil
-	}
-	why := "they are not in its configuration yet"
-	if names := h.Settings.overruled(); len(names) > 0 {
-		why = "its command line sets " + strings.Join(names, ", ")
-	}
-	return failure.TargetIgnored.Errorf("%w", errors.Join(cause, fmt.Errorf("the server would not follow the flags, because %s", why)))
+	_, err := h.checkRepeated(ctx, p.Final.Timeline)
+	return err
 }

@@ -25,8 +25,7 @@ type retention struct {
 
 	start     wal.LSN         // of the run's first segment
 	next      wal.LSN         // segments before it have been copied or left out
-	gap       bool            // one was left out
-	installed map[string]bool // by this run, and still there
+	installed map[string]bool // by this run, and whether whole
 }
 
 // oldestNeeded returns the oldest position that a reader of pg_wal may want once
@@ -77,7 +76,6 @@ func (r *retention) fill(ctx context.Context, log walcursor.Log, redo, end wal.L
 	if oldest == end {
 		first = end
 	}
-	r.gap = r.gap || first > r.next
 	for start := max(first, r.next); start < end; start += wal.LSN(size) {
 		if err := r.copy(ctx, log, min(start+wal.LSN(size), end)-1); err != nil {
 			return err
@@ -97,7 +95,7 @@ func (r *retention) copy(ctx context.Context, log walcursor.Log, lsn wal.LSN) er
 	if err != nil || segment.Path == r.files.path(name) {
 		return err
 	}
-	if r.installed[name] && r.files.status(name) != unmarked {
+	if r.installed[name] {
 		if segment.Content != nil {
 			return segment.Content.Close()
 		}
@@ -105,17 +103,14 @@ func (r *retention) copy(ctx context.Context, log walcursor.Log, lsn wal.LSN) er
 	}
 	// A file that is about to be replaced must not be archived meanwhile, nor a
 	// partial one at all. A whole one is queued only when it is there.
-	if !segment.Partial {
-		err = r.files.setStatus(ctx, name, done)
-	}
-	switch {
+	switch err = r.files.setStatus(ctx, name, done); {
 	case err != nil:
 	case r.sources.Fetches():
 		err = r.files.installFetched(ctx, name, segment.Path)
 	default:
 		err = r.files.installCopy(ctx, name, segment)
 	}
-	if r.installed[name] = true; err != nil || segment.Partial {
+	if r.installed[name] = !segment.Partial; err != nil || segment.Partial {
 		return err
 	}
 	return r.files.setStatus(ctx, name, r.restored())
@@ -140,8 +135,8 @@ func (r *retention) shieldBypassed(ctx context.Context, h wal.History, end wal.L
 	return err
 }
 
-// trim follows a move of pg_control to redo. It removes the archived segments
-// that no reader needs, if this run put them there or left a gap after them.
+// trim follows a move of pg_control to redo. It removes the segments that no reader
+// needs and that replay took from the archive. Any other may be the only copy.
 func (r *retention) trim(ctx context.Context, h wal.History, redo, end wal.LSN) error {
 	if !r.sources.HasArchive() {
 		return nil
@@ -156,7 +151,7 @@ func (r *retention) trim(ctx context.Context, h wal.History, redo, end wal.LSN) 
 	}
 	var names []string
 	for _, f := range files {
-		if f.start < r.files.size.Start(oldest) && (r.gap || r.installed[f.name]) && r.files.status(f.name) == done {
+		if f.start < r.files.size.Start(oldest) && r.sources.Origin(f.timeline, f.start) == archive.FromArchive && r.files.status(f.name) == done {
 			names = append(names, f.name)
 			delete(r.installed, f.name)
 		}

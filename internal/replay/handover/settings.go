@@ -31,6 +31,9 @@ type Overrides struct {
 	Timeline    string
 
 	ArchiveOff bool
+	// Unconfigured leaves the files unread, for a look at the WAL of a directory
+	// that has no signal file.
+	Unconfigured bool
 }
 
 // namesSource reports whether a flag says where WAL comes from.
@@ -49,9 +52,7 @@ type Settings struct {
 	// The rest applies only with a signal file.
 	Target target.Target
 	// TargetPlace is where Target is set, or "" if a flag sets it.
-	TargetPlace string
-	// EarlierTarget says that a flag has replaced a target that may be later.
-	EarlierTarget  bool
+	TargetPlace    string
 	Timeline       wal.Timeline // 0 for the current one or the latest
 	Latest         bool
 	Delay          time.Duration
@@ -86,6 +87,10 @@ func ReadSettings(ctx context.Context, d *Dir, flags Overrides, report func(stri
 	now := autoconf.Recovery{Timeline: d.Control.Copy.Timeline, Signalled: d.Mode == Signalled, Primary: !d.Control.InRecovery()}
 	if d.Label != nil {
 		now.BackupStart = d.Label.Start
+	}
+	if flags.Unconfigured && d.Mode != Signalled {
+		s.auto = new(autoconf.File)
+		return s, s.readCommon(d)
 	}
 	var err error
 	if s.server, err = conf.Load(d.Data.Path, flags.ConfigFile); err != nil {
@@ -149,7 +154,9 @@ func (s *Settings) readRecovery(d *Dir) (err error) {
 	if s.flags.Timeline != "" {
 		s.stored = append(s.stored, conf.Setting{Name: targetTimeline, Value: s.flags.Timeline})
 	}
-	if s.Timeline, s.Latest, err = target.Timeline(cmp.Or(s.flags.Timeline, file.String(targetTimeline)), 0); err != nil {
+	if s.Timeline, s.Latest, err = target.Timeline(cmp.Or(s.flags.Timeline, file.String(targetTimeline)), 0); err != nil && s.flags.Timeline != "" {
+		return failure.Usage.Mark(err)
+	} else if err != nil {
 		return err
 	}
 	if err := errors.Join(s.readTarget(file), s.readSource(file)); err != nil {
@@ -178,7 +185,6 @@ func (s *Settings) readTarget(file *conf.Settings) error {
 			return failure.Usage.Mark(err)
 		}
 		s.flagTarget = s.Target
-		s.EarlierTarget = configured.Kind != target.Time || s.Target.Time.Before(configured.Time)
 	} else {
 		s.Target.Inclusive, s.TargetPlace = inclusive, configured.Place(file)
 	}
@@ -214,8 +220,8 @@ func (s *Settings) readSource(file *conf.Settings) (err error) {
 	return err
 }
 
-func (s *Settings) folderCommand(handedOver bool) string {
-	return archive.Uncut(archive.RestoreCommand(s.Archive, handedOver), wal.Version(s.server.Major()))
+func (s *Settings) folderCommand(handedOver bool, withheld ...string) string {
+	return archive.Uncut(archive.RestoreCommand(s.Archive, handedOver, withheld...), wal.Version(s.server.Major()))
 }
 
 // judge refuses a configuration that was meant to steer recovery and does not,
@@ -264,26 +270,29 @@ func (s *Settings) save(ctx context.Context, d *Dir) error {
 // releaseFolder is for a hand-over after which pg_wal has all the WAL that was
 // read. The server can then do without the archive: a standby that has another
 // source is not told of it, and no other server stops if it is gone.
-func (s *Settings) releaseFolder(standby bool) error {
+func (s *Settings) releaseFolder(standby bool, withheld []string) error {
 	if s.Archive == "" {
 		return nil
 	}
 	s.auto.Withdraw(restoreCommand)
 	users, err := s.server.WithAuto(s.auto.Content())
 	if err == nil && (!standby || users.String("primary_conninfo") == "" && users.String(restoreCommand) == "") {
-		s.auto.Set(conf.Setting{Name: restoreCommand, Value: s.folderCommand(true)})
+		s.auto.Set(conf.Setting{Name: restoreCommand, Value: s.folderCommand(true, withheld...)})
 	}
 	return err
 }
 
-// overruled returns the settings that flags ask for and that the server's last
+// Overruled returns the settings that flags ask for and that the server's last
 // command line would override.
-func (s *Settings) overruled() (names []string) {
+func (s *Settings) Overruled() (names []string) {
 	if s.flags.HasTarget {
 		names = target.Names()
 	}
 	if s.flags.Timeline != "" {
 		names = append(names, targetTimeline)
+	}
+	if s.flags.namesSource() {
+		names = append(names, restoreCommand)
 	}
 	if s.flags.ArchiveOff && s.Archived {
 		names = append(names, "archive_mode")
@@ -297,8 +306,10 @@ func (s *Settings) overruled() (names []string) {
 	return found
 }
 
-// Unheeded reports whether a server started now would miss something that the
-// flags say about where recovery goes, or where it gets its WAL.
-func (s *Settings) Unheeded() bool {
-	return len(s.overruled()) > 0 || !s.saved && s.auto.Changed() && len(s.stored) > 0
+// Found reports whether the server's main configuration file is known.
+func (s *Settings) Found() bool { return s.server.File() != "" }
+
+// Stored reports whether the configuration on disk has what the flags ask for.
+func (s *Settings) Stored() bool {
+	return s.saved || !s.auto.Changed() && (!s.flags.ArchiveOff || !s.Archived)
 }

@@ -2,32 +2,67 @@ package handover
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/wal"
 )
 
 // OpenSources adds the archive that the settings name to h.Sources.
 func (h *Handover) OpenSources(ctx context.Context, opts archive.Options) error {
-	d, s := h.Dir, h.Settings
+	d := h.Dir
 	opts.SystemID, opts.RestartFile, opts.Keep = d.Control.SystemID, h.RestartFile, h.rescue
-	folder := s.Archive
+	if d.Mode == Signalled {
+		if err := h.addArchive(h.Sources, opts); err != nil || h.Sources.Fetches() {
+			return err // a command takes the spools over by itself
+		}
+	}
+	rescueSpools := func(ctx context.Context) error {
+		return archive.RescueSpools(ctx, h.files.path(""), h.files.size, opts)
+	}
+	switch {
+	case opts.Provisional:
+	case d.Mode == Signalled && d.Label == nil && d.Control.MinRecoveryPoint == 0:
+		h.rescueSpools = rescueSpools
+	default:
+		return rescueSpools(ctx)
+	}
+	return nil
+}
+
+func (h *Handover) addArchive(to *archive.Set, opts archive.Options) error {
+	s, folder := h.Settings, h.Settings.Archive
 	if folder == "" && opts.Fetches == 0 {
 		folder, opts.PlainOnly = archive.CopiedFrom(s.RestoreCommand)
 	}
-	if d.Mode == Signalled && folder == "" && s.RestoreCommand != "" {
-		return h.Sources.AddCommand(s.RestoreCommand, d.Data.Path, opts)
+	switch {
+	case folder != "":
+		return to.AddFolder(folder, opts)
+	case s.RestoreCommand != "":
+		return to.AddCommand(s.RestoreCommand, h.Dir.Data.Path, opts)
 	}
-	if d.Mode == Signalled && folder != "" {
-		if err := h.Sources.AddFolder(folder, opts); err != nil {
-			return err
-		}
+	return nil
+}
+
+// archiveGoesOn reports whether the archive that a flag names has WAL of a
+// primary's timeline that its pg_wal lacks, as it does for a snapshot of one.
+func (h *Handover) archiveGoesOn(ctx context.Context) (more bool, err error) {
+	c := &h.Dir.Control
+	files, err := h.retention.readable(wal.History{{Timeline: c.Copy.Timeline}}, c.Copy.Redo)
+	if files = slices.DeleteFunc(files, func(f walFile) bool { return !h.files.begun(f) }); err != nil || len(files) == 0 {
+		return true, err
 	}
-	if opts.Provisional {
-		return nil
+	set := h.Sources.WithoutArchive()
+	if err := h.addArchive(set, archive.Options{SystemID: c.SystemID, Provisional: true, Keep: h.rescue, Warn: h.warn}); err != nil {
+		return true, err
 	}
-	return archive.RescueSpools(ctx, h.files.path(""), h.files.size, opts)
+	last := files[len(files)-1]
+	more = set.Archives(ctx, last.timeline, last.start+wal.LSN(h.files.size)) ||
+		h.files.status(last.name) == unmarked && set.Archives(ctx, last.timeline, last.start)
+	return more, errors.Join(set.Tidy(ctx), set.Close())
 }
 
 // Request returns the recovery that the directory and its settings ask for.
@@ -35,7 +70,7 @@ func (h *Handover) Request() *walcursor.Request {
 	d, s := h.Dir, h.Settings
 	return &walcursor.Request{
 		Control: d.Control, Label: d.Label, ArchiveRecovery: d.Mode == Signalled, Standby: d.Standby,
-		Target: s.Target, TargetPlace: s.TargetPlace, EarlierTarget: s.EarlierTarget, Timeline: s.Timeline, Latest: s.Latest && d.Mode == Signalled,
+		Target: s.Target, TargetPlace: s.TargetPlace, Timeline: s.Timeline, Latest: s.Latest && d.Mode == Signalled,
 		Delay: s.Delay, HotStandby: s.HotStandby && d.Mode == Signalled, Unsure: s.Unsure, Archiving: s.Archived,
 	}
 }

@@ -32,7 +32,7 @@ func (h *Handover) BeforeStart(primary *control.Parameters) (steps []string) {
 	for _, p := range final.Problems() {
 		add(p.Err)
 	}
-	for _, name := range s.overruled() {
+	for _, name := range s.Overruled() {
 		if primary != nil || name == "archive_mode" {
 			add(fmt.Errorf("the server's last command line (postmaster.opts) sets %s, which overrides what was asked here: start it without", name))
 		}

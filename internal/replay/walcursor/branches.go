@@ -16,7 +16,7 @@ import (
 // copy that archived its promotion leaves such a dead branch.
 func (s *Start) WarnOfOtherBranches(ctx context.Context) {
 	chosen, t := s.Log.History, s.req.Target
-	if !s.req.Latest || t.Kind == target.Immediate {
+	if !s.req.Latest || t.Kind == target.Immediate || s.sources.Consumes() {
 		return
 	}
 	var ours time.Time
@@ -60,7 +60,6 @@ func parting(a, b wal.History) (at wal.LSN) {
 // or the zero time. It finds the last segment by bisection and reads back from
 // there, so it takes few fetches. What it cannot read it passes over.
 func (s *Start) lastCommit(ctx context.Context, h wal.History, from wal.LSN) time.Time {
-	const mostSegments = 64 // an idle server may archive any number without a commit
 	size := s.req.Control.SegmentSize
 	first := size.Start(max(from, h[len(h)-1].Start))
 	nth := func(n int) wal.LSN { return first + wal.LSN(n)*wal.LSN(size) }
@@ -70,10 +69,20 @@ func (s *Start) lastCommit(ctx context.Context, h wal.History, from wal.LSN) tim
 		beyond *= 2
 	}
 	last := beyond/2 + sort.Search(beyond-beyond/2-1, func(i int) bool { return absent(beyond/2 + 1 + i) })
-	log := s.Log
+	return s.lastCommitBefore(ctx, h, from, nth(last+1))
+}
+
+// lastCommitBefore is lastCommit for a stretch whose end is known.
+func (s *Start) lastCommitBefore(ctx context.Context, h wal.History, from, to wal.LSN) time.Time {
+	const mostSegments = 64 // an idle server may archive any number without a commit
+	log, size := s.Log, wal.LSN(s.req.Control.SegmentSize)
 	log.History, log.Follow, log.Source = h, false, s.sources.Source
-	for n := last; n > last-mostSegments && nth(n+1) > from; n-- {
-		if found := log.lastCommitIn(ctx, max(nth(n), from), nth(min(n+2, last+1))); !found.IsZero() {
+	start := s.req.Control.SegmentSize.Start(to - 1)
+	for n := 0; n < mostSegments && start > 0 && start+size > from; n, start = n+1, start-size {
+		if !s.sources.Holds(ctx, h.At(start+size-1), start) && start > from {
+			break
+		}
+		if found := log.lastCommitIn(ctx, max(start, from), min(start+2*size, to)); !found.IsZero() {
 			return found
 		}
 	}

@@ -37,6 +37,9 @@ type Cursor struct {
 	// Outcome describes the last record, if that ends a transaction.
 	Outcome xact.Outcome
 
+	// PassedFile names the damaged file before which the end was accepted, if any.
+	PassedFile string
+
 	start   *Start
 	req     *Request
 	reader  *wal.Reader
@@ -80,6 +83,9 @@ func (c *Cursor) Close() error { return c.reader.Close() }
 // Log is the WAL that the cursor reads.
 func (c *Cursor) Log() Log { return c.start.Log }
 
+// Promotes reports whether the run ends recovery itself.
+func (c *Cursor) Promotes() bool { return c.req.Promote }
+
 // Tail says where and why reading last failed.
 func (c *Cursor) Tail() wal.Tail { return c.reader.Tail() }
 
@@ -94,7 +100,7 @@ func (c *Cursor) Next(ctx context.Context) (*wal.Record, error) {
 		var err error
 		if rec, err = c.reader.Next(ctx); err != nil {
 			c.Stop = AtEnd
-			return nil, c.checkBreak(err)
+			return nil, c.checkBreak(ctx, err)
 		}
 	}
 	// The server starts after a shutdown checkpoint, so that meets no target.
@@ -179,7 +185,8 @@ func (c *Cursor) note(rec *wal.Record) (err error) {
 		case found.Shutdown && c.Records > 0 && c.Pending.BackupStart != 0 && c.Pending.BackupEnd == 0:
 			return failure.Inconsistent.Errorf("the server shut down at %s before this backup had ended: the backup is incomplete, so use another", rec.LSN)
 		case !(found.Shutdown && c.done && c.req.hasTarget() && !c.req.Promote):
-			c.noteCheckpoint(found)
+			// After a time target, a later run could not tell whether it had been passed.
+			c.noteCheckpoint(found, c.req.Target.Kind != target.Time || found.Time <= c.req.Target.Time.Unix())
 		}
 	case kind == xlog.BackupEnd:
 		var start wal.LSN

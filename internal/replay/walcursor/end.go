@@ -19,11 +19,16 @@ import (
 )
 
 // checkBreak returns nil if the reader's error is the end of WAL.
-func (c *Cursor) checkBreak(err error) error {
+func (c *Cursor) checkBreak(ctx context.Context, err error) error {
 	_, damaged := errors.AsType[*wal.DamageError](err)
 	switch {
-	case errors.Is(err, io.EOF), Mendable(err) && c.EndAccepted():
+	case errors.Is(err, io.EOF), damaged && c.EndAccepted():
 		return nil
+	case Mendable(err) && c.EndAccepted():
+		c.PassedFile = c.start.sources.MissingName(c.end())
+		return nil
+	case damaged && c.Tail().Cause == wal.CauseMissing && c.DoubtLastFetch(ctx) != nil:
+		return failure.EndInDoubt.Errorf("%w\n%s\nThat is not how the command says that a file is absent, and PostgreSQL would silently end recovery there. Put it right and run again; to give the rest up, run again with --accept-end %s", err, c.LastFetch(), c.End)
 	case damaged:
 		return failure.DamagedWAL.Errorf("%w\nPostgreSQL would silently end recovery there, and lose what lies beyond. Restore the WAL from a copy if there is one; to give it up, run again with --accept-end %s", err, c.End)
 	case Mendable(err):
@@ -37,7 +42,7 @@ func (c *Cursor) checkBreak(err error) error {
 // so has left a shutdown checkpoint just after that place.
 func (c *Cursor) EndAccepted() bool {
 	at := c.req.AcceptEnd
-	return at != 0 && (at >= c.End && at <= c.End+walfmt.LongHeaderSize || c.Closed() && at <= c.End)
+	return at != 0 && (at >= c.End && at <= c.End+walfmt.LongHeaderSize || c.Closed() && at <= c.End && c.End-at <= wal.LSN(c.req.Control.SegmentSize))
 }
 
 // Closed reports whether the last record is a shutdown checkpoint.
@@ -64,6 +69,13 @@ func (c *Cursor) LastFetch() string {
 	return c.start.sources.Miss(c.start.sources.MissingName(c.end()))
 }
 
+// DoubtsAnyEnd reports whether the end of WAL will be in doubt wherever it is, so
+// that replay had better not begin: a target that is unknown would be passed.
+func (s *Start) DoubtsAnyEnd() bool {
+	r := s.req
+	return len(r.Unsure) > 0 && !r.hasTarget() && !r.Follow && (r.Promote || !r.Standby)
+}
+
 // DoubtLastFetch returns an error if that fetch failed in an unusual way.
 func (c *Cursor) DoubtLastFetch(ctx context.Context) error {
 	if c.Stop != AtEnd {
@@ -77,15 +89,19 @@ func (c *Cursor) DoubtLastFetch(ctx context.Context) error {
 func (c *Cursor) CheckStop(ctx context.Context) (wal.Timeline, error) {
 	req, highest := c.req, c.start.Log.LastTimeline()
 	consistentAt := max(c.Pending.MinPoint, c.start.Checkpoint.End)
+	short := failure.Inconsistent
+	if !req.ArchiveRecovery && !c.Pending.EndRequired {
+		short = failure.MissingData // the server would not notice
+	}
 	switch {
 	case c.Stop == AtSignal:
 		return highest, nil
 	case !c.Consistent && c.Stop == AtTarget:
 		return highest, c.start.errPassed(max(c.End, consistentAt).String())
 	case !c.Consistent && c.Pending.BackupStart != 0:
-		return highest, failure.Inconsistent.Errorf("the WAL ends at %s (%s), before the backup does: supply all the WAL that was written during the backup", c.End, c.WhyEnded())
+		return highest, short.Errorf("the WAL ends at %s (%s), before the backup does: supply all the WAL that was written during the backup", c.End, c.WhyEnded())
 	case !c.Consistent:
-		return highest, failure.Inconsistent.Errorf("the WAL ends at %s (%s), before the data is consistent at %s: supply the WAL in between, and do not start the server without it", c.End, c.WhyEnded(), consistentAt)
+		return highest, short.Errorf("the WAL ends at %s (%s), before the data is consistent at %s: supply the WAL in between, and do not start the server without it", c.End, c.WhyEnded(), consistentAt)
 	case c.Stop != AtEnd:
 		return highest, nil
 	}

@@ -40,11 +40,14 @@ func restartpointsFrom(c Checkpoint, hotStandby bool) Restartpoints {
 	return Restartpoints{Latest: c, Usable: c, Parameters: c.Parameters, Highest: c.Parameters, hotStandby: hotStandby}
 }
 
-func (r *Restartpoints) noteCheckpoint(c Checkpoint) {
+func (r *Restartpoints) noteCheckpoint(c Checkpoint, wanted bool) {
 	if c.Redo <= r.Latest.Redo {
 		return
 	}
-	if r.Latest = c; !r.hotStandby || c.Shutdown || r.completeAt >= c.Redo {
+	if r.Latest = c; !wanted {
+		return
+	}
+	if !r.hotStandby || c.Shutdown || r.completeAt >= c.Redo {
 		r.Usable, r.Highest, r.waiting = c, c.Parameters, nil
 		return
 	}

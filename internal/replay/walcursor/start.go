@@ -31,7 +31,6 @@ type Request struct {
 	Standby         bool
 	Target          target.Target
 	TargetPlace     string       // where the configuration sets Target; "" if a flag does
-	EarlierTarget   bool         // Target may lie before one that replay has already aimed for
 	Timeline        wal.Timeline // 0 for the current one or the latest
 	Latest          bool
 	Delay           time.Duration
@@ -107,7 +106,7 @@ func FindStart(ctx context.Context, e *aio.Engine, sources *archive.Set, req *Re
 	if err := s.readCheckpoint(ctx); err != nil {
 		return nil, err
 	}
-	return s, s.checkTargetAhead()
+	return s, s.checkTargetAhead(ctx)
 }
 
 func (s *Start) local() Log {
@@ -188,7 +187,12 @@ func (s *Start) chooseHistory(ctx context.Context) (err error) {
 	switch {
 	case !req.ArchiveRecovery:
 	case req.Latest:
-		tli, err = archive.Newest(ctx, s.sources, own)
+		if tli, err = archive.Newest(ctx, s.sources, own); err == nil && req.hasTarget() && (req.Promote || !req.Standby) {
+			// Without a target, the rule on the end of WAL asks this.
+			if doubt := s.sources.Doubt(ctx, timeline.Name(tli+1)); doubt != nil {
+				err = failure.EndInDoubt.Errorf("there may be a timeline after %d: %w\nPut that right and run again, or pass --target-timeline %[1]d", tli, doubt)
+			}
+		}
 	case req.Timeline > 1:
 		tli = req.Timeline
 		if _, err = s.sources.ReadFile(ctx, timeline.Name(tli)); errors.Is(err, fs.ErrNotExist) {
@@ -235,20 +239,23 @@ func (s *Start) strays(h wal.History) string {
 
 // checkTargetAhead refuses a target that lies before the first checkpoint. The
 // server would stop at the next commit or record, with later work in the data.
-//
-// A restartpoint may follow a target time, if no commit lies between them. So
-// that alone proves nothing while recovery keeps aiming for the same target.
-func (s *Start) checkTargetAhead() error {
+// A time will do if the WAL shows that nothing was committed in between.
+func (s *Start) checkTargetAhead(ctx context.Context) error {
 	t, began := s.req.Target, time.Unix(s.Checkpoint.Time, 0).UTC()
 	switch {
 	case t.Kind == target.LSN && t.LSN < s.Checkpoint.Redo:
 		return s.errPassed(s.Checkpoint.Redo.String())
 	case t.Kind != target.Time || !began.After(t.Time):
 		return nil
-	case s.resumes() && !s.req.EarlierTarget:
-		return nil
 	}
-	return s.errPassed(began.Format(TimeLayout))
+	last := s.lastCommitBefore(ctx, s.Log.History, 0, s.Checkpoint.Redo)
+	switch {
+	case last.IsZero():
+		return s.errPassed(began.Format(TimeLayout))
+	case last.After(t.Time) || last.Equal(t.Time) && !t.Inclusive:
+		return s.errPassed(last.Format(TimeLayout))
+	}
+	return nil
 }
 
 // resumes reports whether an earlier recovery has brought the files this far.
