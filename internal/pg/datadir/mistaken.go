@@ -46,6 +46,9 @@ func identify(dir string) string {
 	if parent := filepath.Dir(dir); isCluster(parent) {
 		return "it is a part of one; name " + parent
 	}
+	if d := (Dir{Path: dir}); d.Has("base") && d.Has("global") {
+		return "it has lost its PG_VERSION file; restore the cluster from a backup"
+	}
 	files := os.DirFS(dir)
 	if name := first(files, tarName, "base.tar*"); name != "" {
 		return "it holds a base backup in tar format; " + unpack(filepath.Join(dir, name))

@@ -99,8 +99,7 @@ func TestCommandThatStopsWorking(t *testing.T) {
 		} {
 			parallel(t, name, func(t *testing.T) {
 				ours := restored(t, s.base, tc.setting)
-				// Fetches that ran ahead of the failure may show WAL beyond it.
-				says(t, fails(t, ours, "end_in_doubt|damaged_wal", promote), tc.printed, "--accept-end")
+				says(t, fails(t, ours, "end_in_doubt", promote), tc.printed, "--accept-end")
 				ours.Configure(from(s.archive))
 				recoverIt(t, ours, promote)
 				serves(t, ours, upTo("j"))

@@ -106,7 +106,10 @@ func FindStart(ctx context.Context, e *aio.Engine, sources *archive.Set, req *Re
 	if err := s.readCheckpoint(ctx); err != nil {
 		return nil, err
 	}
-	return s, s.checkTargetAhead(ctx)
+	if err := s.checkTargetAhead(ctx); err != nil {
+		return nil, err
+	}
+	return s, s.checkTargetPastMinPoint(ctx)
 }
 
 func (s *Start) local() Log {
@@ -254,6 +257,28 @@ func (s *Start) checkTargetAhead(ctx context.Context) error {
 		return s.errPassed(began.Format(TimeLayout))
 	case last.After(t.Time) || last.Equal(t.Time) && !t.Inclusive:
 		return s.errPassed(last.Format(TimeLayout))
+	}
+	return nil
+}
+
+// checkTargetPastMinPoint refuses a target from a flag that lies before changes
+// which the files have already. Replay would find that out too, but only once the
+// target was stored, where it would keep the server from starting.
+func (s *Start) checkTargetPastMinPoint(ctx context.Context) error {
+	if !s.req.hasTarget() || s.req.TargetPlace != "" || s.Goal.MinPoint <= s.Checkpoint.End {
+		return nil
+	}
+	c, err := s.NewCursor(0)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	for c.End < s.Goal.MinPoint {
+		if rec, err := c.Next(ctx); rec == nil && err == nil && c.Stop == AtTarget {
+			return s.errPassed(s.Goal.MinPoint.String())
+		} else if rec == nil {
+			break // replay meets that again, in its place
+		}
 	}
 	return nil
 }
