@@ -93,7 +93,7 @@ func (l *life) noteFiles(stage string) {
 		l.notes.add(stage, "line "+row[1]+" in "+filepath.Base(row[0]), row[2])
 	}
 	for _, name := range names(l.subject.Dir) {
-		if name != promotedRecord {
+		if name != requestRecord {
 			l.notes.add(stage, "file "+name, "present")
 		}
 	}
@@ -101,7 +101,7 @@ func (l *life) noteFiles(stage string) {
 
 // The records that pgahead leaves on purpose, for its own next run.
 const (
-	promotedRecord = "pgahead.promoted"
+	requestRecord  = "pgahead.request"
 	consumedRecord = "pgahead-consumed"
 )
 
@@ -112,9 +112,13 @@ func (l *life) noteWAL(stage string, shared wal.LSN) {
 	current, redo, _ := segmentSize.ParseName(n.value("select redo_wal_file from pg_control_checkpoint()"))
 	spares := 0
 	for _, name := range names(n.Path("pg_wal")) {
-		if tli, start, ok := segmentSize.ParseName(name); ok && tli == current && start > redo {
+		tli, start, ok := segmentSize.ParseName(name)
+		switch {
+		case ok && tli == current && start > redo:
 			spares++
-		} else if name != "archive_status" && name != "summaries" && name != consumedRecord && !strings.HasPrefix(name, "xlogtemp.") {
+		case ok && tli < current && start >= shared && !l.streamed && l.describe(n.Path("pg_wal", name), shared) == laterWAL:
+			// The server removes WAL past the fork at once. It may be the only copy, so pgahead leaves it to age.
+		case name != "archive_status" && name != "summaries" && name != consumedRecord && !strings.HasPrefix(name, "xlogtemp."):
 			l.noteFile(stage, "pg_wal/", n.Path("pg_wal", name), shared)
 		}
 	}
@@ -157,7 +161,10 @@ func (l *life) noteFile(stage, prefix, path string, shared wal.LSN) {
 	l.notes.add(stage, prefix+backupOffset.ReplaceAllString(name, ".*.backup"), l.describe(path, shared))
 }
 
-const notWAL = "not the WAL of that name"
+const (
+	notWAL   = "not the WAL of that name"
+	laterWAL = "later WAL"
+)
 
 // describe says what a file of WAL holds. The bytes from shared on have time
 // stamps of their own, so of those it only says whose pages they are.
@@ -183,7 +190,7 @@ func (l *life) describe(path string, shared wal.LSN) string {
 		return notWAL
 	}
 	if shared <= start {
-		return "later WAL"
+		return laterWAL
 	}
 	return "WAL with digest " + digest(data[:min(shared-start, wal.LSN(segmentSize))])
 }
