@@ -308,6 +308,9 @@ func (s *scene) fillSource() {
 	if s.Streams {
 		s.subject.amend(s.primary.conninfo())
 	}
+	if s.Timelines == abandoned && s.Runs == wrongTarget && !s.Promote {
+		s.giveHistory(s.subject, ".done") // a run that fails keeps it, with all that it fetched
+	}
 	switch s.Source {
 	case plainFolder, moveCommand:
 		must(pgserver.CopyTree(s.t.Context(), s.path("archive"), s.path("source")))
