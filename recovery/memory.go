@@ -6,9 +6,9 @@ import "github.com/pgahead/pgahead/internal/replay/pagestore"
 // buffers that WAL is read into, and the pages of commit status.
 const overhead = 64 << 20
 
-// shareMemory divides Options.Memory between the window and the decompression of
+// shareMemory divides Options.Memory between the page store and the decompression of
 // an archive. They get at least half, so a small limit is exceeded by some of the overhead.
-func (opt *Options) shareMemory(readsFolder bool) (forWindow, forSource int64) {
+func (opt *Options) shareMemory(readsFolder bool) (forPages, forSource int64) {
 	usable := max(opt.Memory-overhead, opt.Memory/2)
 	if readsFolder {
 		forSource = min(usable/4, 256<<20)

@@ -81,8 +81,9 @@ func (m *memory) each(r *Run, do func(held, lent *page.Page)) error {
 	if !slices.IsSorted(r.Blocks) || first/full != last/full || last >= m.length(r.ForkID) {
 		return fmt.Errorf("%v is no run of %v, which has %d pages", r.Blocks, r.ForkID, m.length(r.ForkID))
 	}
+	file := m.files[m.Locate(r.ForkID, 0)]
 	for i, block := range r.Blocks {
-		do(m.page(r.ForkID, block), r.Pages[i])
+		do((*page.Page)(file[int(block)*page.Size:]), r.Pages[i])
 	}
 	return nil
 }
