@@ -11,14 +11,14 @@ test: postgres
 
 # Install the PostgreSQL versions that are missing, and list those present.
 postgres:
-	@$(GO) run ./internal/pgtest/setup $(SETUP_FLAGS)
+	@$(GO) run ./internal/testkit/pgtest/setup $(SETUP_FLAGS)
 
 race: postgres
 	$(GO) test -race -short -timeout 30m ./...
 
 soak: postgres
-	PGAHEAD_SEEDS=200 PGAHEAD_KILLS=200 $(GO) test -count=1 -timeout 12h ./internal/proof
-	PGAHEAD_SEEDS=300 $(GO) test -count=1 -timeout 12h -parallel 4 ./internal/proof/afterlife
+	PGAHEAD_SEEDS=200 PGAHEAD_KILLS=200 $(GO) test -count=1 -timeout 12h ./internal/testkit/proof
+	PGAHEAD_SEEDS=300 $(GO) test -count=1 -timeout 12h -parallel 4 ./internal/testkit/proof/afterlife
 
 lint:
 	@files=$$(gofmt -l .); test -z "$$files" || { echo "gofmt would change: $$files"; exit 1; }
@@ -30,10 +30,10 @@ lint:
 cross:
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) vet -trimpath ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet -trimpath ./...
-	$(GO) test -tags purego ./internal/checksum
+	$(GO) test -tags purego ./internal/sys/checksum
 
 test-arm64:
-	CGO_ENABLED=0 GOARCH=arm64 $(GO) test -trimpath -short -exec qemu-aarch64 ./internal/checksum ./page
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) test -trimpath -short -exec qemu-aarch64 ./internal/sys/checksum ./page
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) run -trimpath -exec qemu-aarch64 ./cmd/pgahead demo
 
 dist:

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pgahead/pgahead/internal/uring"
+	"github.com/pgahead/pgahead/internal/sys/uring"
 )
 
 const (

@@ -19,7 +19,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/lookahead"
+	"github.com/pgahead/pgahead/internal/sys/lookahead"
 )
 
 const pageSize = 512

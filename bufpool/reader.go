@@ -3,7 +3,7 @@ package bufpool
 import (
 	"context"
 
-	"github.com/pgahead/pgahead/internal/lookahead"
+	"github.com/pgahead/pgahead/internal/sys/lookahead"
 )
 
 // reader is a lookahead.Reader, which documents its methods.

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/diff/difftest"
-	"github.com/pgahead/pgahead/internal/pgserver"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/command/diff/difftest"
+	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 const module = "github.com/pgahead/pgahead"

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/pgahead/pgahead/internal/checksum"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
 )
 
 // The errors of Verify match one of these.

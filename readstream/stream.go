@@ -24,7 +24,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/bufpool"
-	"github.com/pgahead/pgahead/internal/lookahead"
+	"github.com/pgahead/pgahead/internal/sys/lookahead"
 )
 
 const (

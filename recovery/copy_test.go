@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/recovery"
 )
 

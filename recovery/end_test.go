@@ -12,7 +12,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/recovery"
 	"github.com/pgahead/pgahead/wal"
 )

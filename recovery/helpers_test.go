@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/diff"
+	"github.com/pgahead/pgahead/internal/command/diff"
 	"github.com/pgahead/pgahead/internal/pg/control"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/recovery"
 	"github.com/pgahead/pgahead/wal"
 )

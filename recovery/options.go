@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/replay/pagestore"
-	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/replay/target"
+	"github.com/pgahead/pgahead/internal/sys/machine"
 )
 
 var targetKinds = map[TargetKind]target.Kind{

@@ -6,15 +6,15 @@ import (
 	"fmt"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/replay"
 	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/replay/tablespace"
+	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
-	"github.com/pgahead/pgahead/internal/tablespace"
-	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -147,7 +147,7 @@ func (r *run) recover(ctx context.Context) error {
 	if r.spaces, err = tablespace.Open(ctx, dir.FS, dir.Data, opt.TablespaceMapping, dir.Label != nil); err != nil {
 		return err
 	}
-	r.hand = handover.New(dir, settings, archive.NewSet(r.engine, dir.Data.Join("pg_wal"), dir.Control.SegmentSize), opt.Warn)
+	r.hand = handover.New(dir, settings, walsource.NewSet(r.engine, dir.Data.Join("pg_wal"), dir.Control.SegmentSize), opt.Warn)
 	if p, err := r.hand.InterruptedPromotion(ctx, r.engine); err != nil {
 		return err
 	} else if p != nil {
@@ -180,7 +180,7 @@ func (r *run) recover(ctx context.Context) error {
 func (r *run) replay(ctx context.Context) error {
 	opt, settings := &r.opt, r.hand.Settings
 	pageMemory, sourceMemory := opt.shareMemory(settings.Archive != "")
-	err := r.hand.OpenSources(ctx, archive.Options{
+	err := r.hand.OpenSources(ctx, walsource.Options{
 		Follow: opt.Follow, Memory: sourceMemory, Jobs: opt.Jobs, Fetches: opt.Fetches, Provisional: opt.DryRun, Warn: opt.Warn,
 	})
 	if err != nil {

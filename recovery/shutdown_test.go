@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/diff/difftest"
-	"github.com/pgahead/pgahead/internal/machine"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/command/diff/difftest"
+	"github.com/pgahead/pgahead/internal/sys/machine"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/recovery"
 )
 

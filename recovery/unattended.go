@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 )
 
 // stepAside returns nil if the server may be started after a run with this

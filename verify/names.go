@@ -3,9 +3,9 @@ package verify
 import (
 	"context"
 
+	"github.com/pgahead/pgahead/internal/command/scan"
 	"github.com/pgahead/pgahead/internal/pg/catalog"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/scan"
 	"github.com/pgahead/pgahead/wal"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/verify"
 )

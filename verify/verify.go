@@ -28,12 +28,12 @@ import (
 	"slices"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/machine"
+	"github.com/pgahead/pgahead/internal/command/scan"
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/redo/effect"
-	"github.com/pgahead/pgahead/internal/scan"
+	"github.com/pgahead/pgahead/internal/sys/machine"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

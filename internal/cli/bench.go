@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/bench"
-	"github.com/pgahead/pgahead/internal/bench/report"
-	"github.com/pgahead/pgahead/internal/bench/volume"
+	"github.com/pgahead/pgahead/internal/command/bench"
+	"github.com/pgahead/pgahead/internal/command/bench/report"
+	"github.com/pgahead/pgahead/internal/command/bench/volume"
 )
 
 func init() { register(benchCommand) }

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/bench/blocksize"
-	"github.com/pgahead/pgahead/internal/bench/disk"
-	"github.com/pgahead/pgahead/internal/bench/report"
+	"github.com/pgahead/pgahead/internal/command/bench/blocksize"
+	"github.com/pgahead/pgahead/internal/command/bench/disk"
+	"github.com/pgahead/pgahead/internal/command/bench/report"
 )
 
 func init() { registerUnder("bench", benchBlocksizeCommand) }

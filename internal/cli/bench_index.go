@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/bench/indexbench"
-	"github.com/pgahead/pgahead/internal/bench/report"
+	"github.com/pgahead/pgahead/internal/command/bench/indexbench"
+	"github.com/pgahead/pgahead/internal/command/bench/report"
 )
 
 func init() { registerUnder("bench", benchIndexCommand) }

@@ -6,9 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/bench/disk"
-	"github.com/pgahead/pgahead/internal/bench/methods"
-	"github.com/pgahead/pgahead/internal/bench/report"
+	"github.com/pgahead/pgahead/internal/command/bench/disk"
+	"github.com/pgahead/pgahead/internal/command/bench/methods"
+	"github.com/pgahead/pgahead/internal/command/bench/report"
 )
 
 func init() { registerUnder("bench", benchMethodsCommand) }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/bench/disk"
-	"github.com/pgahead/pgahead/internal/bench/recoverybench"
-	"github.com/pgahead/pgahead/internal/bench/report"
+	"github.com/pgahead/pgahead/internal/command/bench/disk"
+	"github.com/pgahead/pgahead/internal/command/bench/recoverybench"
+	"github.com/pgahead/pgahead/internal/command/bench/report"
 )
 
 func init() { registerUnder("bench", benchRecoveryCommand) }

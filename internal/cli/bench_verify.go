@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/bench/disk"
-	"github.com/pgahead/pgahead/internal/bench/report"
-	"github.com/pgahead/pgahead/internal/bench/verifybench"
+	"github.com/pgahead/pgahead/internal/command/bench/disk"
+	"github.com/pgahead/pgahead/internal/command/bench/report"
+	"github.com/pgahead/pgahead/internal/command/bench/verifybench"
 )
 
 func init() { registerUnder("bench", benchVerifyCommand) }

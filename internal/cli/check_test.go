@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 func expectOutput(t *testing.T, out pgtest.Output, status int, texts ...string) {

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/demo"
-	"github.com/pgahead/pgahead/internal/diff"
-	"github.com/pgahead/pgahead/internal/quote"
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/command/demo"
+	"github.com/pgahead/pgahead/internal/command/diff"
+	"github.com/pgahead/pgahead/internal/sys/quote"
+	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/recovery"
 )
 

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/diff"
+	"github.com/pgahead/pgahead/internal/command/diff"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/quote"
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/sys/quote"
+	"github.com/pgahead/pgahead/internal/sys/units"
 )
 
 func init() { register(diffCommand) }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 )
 
 // The exit statuses, which scripts rely on.

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/machine"
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/sys/machine"
+	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/page"
 )
 

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/metrics"
+	"github.com/pgahead/pgahead/internal/cli/metrics"
 )
 
 // metricsFlag is the address at which a long-running command serves metrics.

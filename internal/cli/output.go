@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/pgahead/pgahead/internal/quote"
+	"github.com/pgahead/pgahead/internal/sys/quote"
 )
 
 // result prints a command's result: value under --json, else what text writes.

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/metrics"
-	"github.com/pgahead/pgahead/internal/prefetch"
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/cli/metrics"
+	"github.com/pgahead/pgahead/internal/command/prefetch"
+	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/wal"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/sys/units"
 )
 
 const (

@@ -3,9 +3,9 @@ package cli
 import (
 	"context"
 
-	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/tablespace"
+	"github.com/pgahead/pgahead/internal/replay/tablespace"
+	"github.com/pgahead/pgahead/internal/sys/machine"
 )
 
 // checkOwn refuses a directory whose links lead to another cluster's files.

@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/failure"
-	"github.com/pgahead/pgahead/internal/metrics"
+	"github.com/pgahead/pgahead/internal/cli/metrics"
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/quote"
+	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/quote"
 	"github.com/pgahead/pgahead/recovery"
 )
 

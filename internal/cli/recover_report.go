@@ -8,8 +8,8 @@ import (
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/quote"
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/sys/quote"
+	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/recovery"
 	"github.com/pgahead/pgahead/wal"

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/scan"
-	"github.com/pgahead/pgahead/internal/tablespace"
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/command/scan"
+	"github.com/pgahead/pgahead/internal/replay/tablespace"
+	"github.com/pgahead/pgahead/internal/sys/units"
 )
 
 func init() { register(scanCommand) }

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/quote"
-	"github.com/pgahead/pgahead/internal/scan"
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/command/scan"
+	"github.com/pgahead/pgahead/internal/sys/quote"
+	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/readstream"
 )

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/bench/report"
-	"github.com/pgahead/pgahead/internal/tune"
+	"github.com/pgahead/pgahead/internal/command/bench/report"
+	"github.com/pgahead/pgahead/internal/command/tune"
 )
 
 func init() { register(tuneCommand) }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/wal"
 )
 

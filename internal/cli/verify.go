@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/units"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/verify"
 )
@@ -50,11 +50,11 @@ The exit status is 0 if there is no damage and 1 if there is.`,
 		defer engine.Close()
 		options := verify.Options{DataDir: dir.Path, Engine: engine, Jobs: flags.jobs, Memory: flags.memory}
 		if size := dir.Control.SegmentSize; *archiveDir != "" {
-			archived, err := archive.OpenDir(engine, *archiveDir, size, archive.Options{Memory: min(flags.memory, 256<<20), Jobs: flags.jobs})
+			archived, err := walsource.OpenDir(engine, *archiveDir, size, walsource.Options{Memory: min(flags.memory, 256<<20), Jobs: flags.jobs})
 			if err != nil {
 				return refused(err)
 			}
-			source := archive.Chain(archived, archive.OpenWAL(dir.Join("pg_wal"), size))
+			source := walsource.Chain(archived, walsource.OpenWAL(dir.Join("pg_wal"), size))
 			defer source.Close()
 			options.WAL = source
 		}

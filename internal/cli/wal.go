@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/target"
-	"github.com/pgahead/pgahead/internal/waltool"
+	"github.com/pgahead/pgahead/internal/command/waltool"
+	"github.com/pgahead/pgahead/internal/replay/target"
 )
 
 func init() { register(walCommand) }

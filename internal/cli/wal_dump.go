@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/waltool"
+	"github.com/pgahead/pgahead/internal/command/waltool"
 )
 
 func init() { registerUnder("wal", walDumpCommand) }

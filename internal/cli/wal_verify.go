@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pgahead/pgahead/internal/units"
-	"github.com/pgahead/pgahead/internal/waltool"
+	"github.com/pgahead/pgahead/internal/command/waltool"
+	"github.com/pgahead/pgahead/internal/sys/units"
 )
 
 func init() { registerUnder("wal", walVerifyCommand) }

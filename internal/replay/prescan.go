@@ -7,11 +7,11 @@ import (
 	"maps"
 	"os"
 
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/replay/datafiles"
+	"github.com/pgahead/pgahead/internal/replay/tablespace"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
-	"github.com/pgahead/pgahead/internal/tablespace"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

@@ -9,15 +9,15 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/datafiles"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/replay/pagestore"
+	"github.com/pgahead/pgahead/internal/replay/tablespace"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
-	"github.com/pgahead/pgahead/internal/tablespace"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/slots"
 	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 

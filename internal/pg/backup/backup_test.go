@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/wal"
 )
 

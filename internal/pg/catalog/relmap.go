@@ -6,7 +6,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/pgahead/pgahead/internal/checksum"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
 )
 
 // A relation map names the files of the catalogs that pg_class cannot:

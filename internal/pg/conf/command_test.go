@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
-	"github.com/pgahead/pgahead/internal/pgserver"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 // opts returns the postmaster.opts of a server that was given args.

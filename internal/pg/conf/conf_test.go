@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
-	"github.com/pgahead/pgahead/internal/pgserver"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 type files map[string]string

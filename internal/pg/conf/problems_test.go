@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
-	"github.com/pgahead/pgahead/internal/pgserver"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 // Hidden parameters are in no list, so the server is asked about every word in

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pgahead/pgahead/internal/quote"
+	"github.com/pgahead/pgahead/internal/sys/quote"
 )
 
 // StartCommand returns a shell command that starts the server with these

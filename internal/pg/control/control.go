@@ -18,7 +18,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/pgahead/pgahead/internal/checksum"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pg/control"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/wal"
 )
 

@@ -3,8 +3,8 @@ package datadir
 import (
 	"errors"
 
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 )
 
 // Classify gives its kind to an error from opening or locking a directory, and

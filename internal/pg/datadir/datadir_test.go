@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 func must(t *testing.T, err error) {

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/pgahead/pgahead/internal/quote"
+	"github.com/pgahead/pgahead/internal/sys/quote"
 )
 
 // This file tells what a path is that was given in place of a data directory.

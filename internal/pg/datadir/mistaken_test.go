@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/pgserver"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 func advice(t *testing.T, path, want string) string {

@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/pgahead/pgahead/internal/durable"
+	"github.com/pgahead/pgahead/internal/sys/durable"
 )
 
 // Files holds the segments. Size and ReadAt give fs.ErrNotExist for a missing file.

@@ -20,7 +20,7 @@ import (
 	"path/filepath"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/durable"
+	"github.com/pgahead/pgahead/internal/sys/durable"
 )
 
 var le = binary.LittleEndian

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/durable"
+	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/page"
 )
 

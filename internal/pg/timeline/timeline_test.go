@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pg/timeline"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/wal"
 )
 

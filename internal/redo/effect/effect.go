@@ -18,13 +18,13 @@ import (
 	"cmp"
 	"errors"
 
-	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
 	"github.com/pgahead/pgahead/internal/redo/heap"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

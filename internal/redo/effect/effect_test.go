@@ -5,9 +5,9 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

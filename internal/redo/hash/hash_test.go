@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/pgtest"
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/hash"
 	"github.com/pgahead/pgahead/internal/redo/redotest"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
-	"github.com/pgahead/pgahead/internal/workload"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/workload"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

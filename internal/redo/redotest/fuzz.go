@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/pgtest"
 	"github.com/pgahead/pgahead/internal/redo"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

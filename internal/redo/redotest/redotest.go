@@ -10,10 +10,10 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/control"
-	"github.com/pgahead/pgahead/internal/pgtest"
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
-	"github.com/pgahead/pgahead/internal/workload"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/workload"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

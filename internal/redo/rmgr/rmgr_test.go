@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/pgtest"
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/redotest"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/pgahead/pgahead/internal/checksum"
 	"github.com/pgahead/pgahead/internal/redo"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
 	"github.com/pgahead/pgahead/wal"
 )
 

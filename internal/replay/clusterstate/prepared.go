@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pgahead/pgahead/internal/checksum"
-	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
+	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/wal"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/diff/difftest"
-	"github.com/pgahead/pgahead/internal/pgtest"
+	"github.com/pgahead/pgahead/internal/command/diff/difftest"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 var settings = []string{"max_prepared_transactions=20", "track_commit_timestamp=on", "wal_level=logical", "wal_keep_size=1GB"}

@@ -12,12 +12,12 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/checksum"
-	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
+	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/wal"
 )
 

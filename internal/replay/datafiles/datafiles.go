@@ -14,11 +14,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/durable"
-	"github.com/pgahead/pgahead/internal/failure"
-	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/redo/effect"
+	"github.com/pgahead/pgahead/internal/sys/durable"
+	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/machine"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )

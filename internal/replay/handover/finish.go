@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/failure"
-	"github.com/pgahead/pgahead/internal/machine"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
@@ -19,6 +17,8 @@ import (
 	"github.com/pgahead/pgahead/internal/redo/xlog"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/machine"
 	"github.com/pgahead/pgahead/wal"
 )
 

@@ -9,11 +9,11 @@ import (
 	"sort"
 	"sync"
 
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -21,7 +21,7 @@ import (
 type Handover struct {
 	Dir      *Dir
 	Settings *Settings
-	Sources  *archive.Set
+	Sources  *walsource.Set
 	// Current is the checkpoint from which the server would start now.
 	Current walcursor.Checkpoint
 	// Rescued names the fetched files that were put in pg_wal only because they
@@ -39,7 +39,7 @@ type Handover struct {
 }
 
 // New returns the hand-over of a directory. It changes nothing.
-func New(d *Dir, s *Settings, sources *archive.Set, warn func(string)) *Handover {
+func New(d *Dir, s *Settings, sources *walsource.Set, warn func(string)) *Handover {
 	files := pgWAL{d, d.Control.SegmentSize}
 	return &Handover{
 		Dir: d, Settings: s, Sources: sources, files: files, warn: warn,
@@ -226,7 +226,7 @@ func (h *Handover) Restartpoint(ctx context.Context, c *walcursor.Cursor, state 
 }
 
 func (h *Handover) runHook(ctx context.Context, name, command string) {
-	if err := archive.RunHook(ctx, command, h.Dir.Data.Path, h.RestartFile()); err != nil {
+	if err := walsource.RunHook(ctx, command, h.Dir.Data.Path, h.RestartFile()); err != nil {
 		h.warnf("%s: %v", name, err)
 	}
 }

@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/durable"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -114,7 +114,7 @@ func (w pgWAL) remove(ctx context.Context, names ...string) error {
 // begun reports whether a segment's first page was written under its name.
 // A recycled one still carries an old address.
 func (w pgWAL) begun(f walFile) bool {
-	head := archive.PeekHeader(&wal.Segment{Path: w.path(f.name)})
+	head := walsource.PeekHeader(&wal.Segment{Path: w.path(f.name)})
 	return head != nil && head.Address() == f.start
 }
 
@@ -137,7 +137,7 @@ func (w pgWAL) syncFiles(ctx context.Context, paths []string) error {
 }
 
 // syncArchive makes WAL that has been read in place durable.
-func (w pgWAL) syncArchive(ctx context.Context, sources *archive.Set) error {
+func (w pgWAL) syncArchive(ctx context.Context, sources *walsource.Set) error {
 	err := w.syncFiles(ctx, sources.TakeUnsynced())
 	if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.ENOTSUP) {
 		return nil // a read-only or remote archive has nothing to sync
@@ -244,11 +244,11 @@ func (w pgWAL) holdsMore(name, path string) (bool, error) {
 	if !ok || !w.begun(walFile{name: name, start: start}) {
 		return false, nil
 	}
-	ours, err := archive.Extent(wal.Segment{Path: w.path(name)}, start)
+	ours, err := walsource.Extent(wal.Segment{Path: w.path(name)}, start)
 	if err != nil {
 		return false, err
 	}
-	theirs, err := archive.Extent(wal.Segment{Path: path}, start)
+	theirs, err := walsource.Extent(wal.Segment{Path: path}, start)
 	return ours > theirs, err
 }
 

@@ -8,8 +8,6 @@ import (
 	"io"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/slru"
@@ -17,6 +15,8 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -37,7 +37,7 @@ func (h *Handover) Promote(ctx context.Context, c *walcursor.Cursor, state *clus
 	if err != nil && !isAbsent(err) {
 		return err
 	}
-	newest, err := archive.Newest(ctx, h.Sources, seen)
+	newest, err := walsource.Newest(ctx, h.Sources, seen)
 	if err != nil {
 		return err
 	}
@@ -216,7 +216,7 @@ func (h *Handover) InterruptedPromotion(ctx context.Context, e *aio.Engine) (*Pr
 	} else if lsn.UnmarshalText([]byte(text)) != nil {
 		return nil, d.errBadRecord(promotionFile)
 	}
-	history, err := archive.History(ctx, h.Sources.Local, tli)
+	history, err := walsource.History(ctx, h.Sources.Local, tli)
 	if err != nil {
 		return nil, err
 	}

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/slots"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
+	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
-	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 

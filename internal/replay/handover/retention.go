@@ -7,10 +7,10 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/pg/slots"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -20,7 +20,7 @@ import (
 // keeps the files that it has bypassed from the archiver.
 type retention struct {
 	files    pgWAL
-	sources  *archive.Set
+	sources  *walsource.Set
 	settings *Settings
 
 	start     wal.LSN         // of the run's first segment
@@ -126,9 +126,9 @@ func (r *retention) shieldBypassed(ctx context.Context, h wal.History, end wal.L
 		passed := f.start < end && f.timeline <= h.At(f.start+wal.LSN(r.files.size)-1)
 		switch {
 		case err != nil || f.start < r.start || r.installed[f.name]:
-		case passed && origin == archive.FromArchive:
+		case passed && origin == walsource.FromArchive:
 			err = r.files.setStatus(ctx, f.name, done)
-		case passed && origin == archive.Unread, f.start >= end && f.timeline < h.At(end-1):
+		case passed && origin == walsource.Unread, f.start >= end && f.timeline < h.At(end-1):
 			err = r.files.mark(ctx, f.name, done)
 		}
 	}
@@ -151,7 +151,7 @@ func (r *retention) trim(ctx context.Context, h wal.History, redo, end wal.LSN) 
 	}
 	var names []string
 	for _, f := range files {
-		if f.start < r.files.size.Start(oldest) && r.sources.Origin(f.timeline, f.start) == archive.FromArchive && r.files.status(f.name) == done {
+		if f.start < r.files.size.Start(oldest) && r.sources.Origin(f.timeline, f.start) == walsource.FromArchive && r.files.status(f.name) == done {
 			names = append(names, f.name)
 			delete(r.installed, f.name)
 		}

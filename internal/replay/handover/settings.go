@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/autoconf"
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/conf"
-	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/replay/autoconf"
+	"github.com/pgahead/pgahead/internal/replay/target"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -96,7 +96,7 @@ func ReadSettings(ctx context.Context, d *Dir, flags Overrides, report func(stri
 	if s.server, err = conf.Load(d.Data.Path, flags.ConfigFile); err != nil {
 		return nil, failure.Configuration.Mark(err)
 	}
-	generated := func(command string) bool { _, ok := archive.FolderOf(command); return ok }
+	generated := func(command string) bool { _, ok := walsource.FolderOf(command); return ok }
 	if s.auto, err = autoconf.Open(ctx, d.FS, d.Data, now, generated); err != nil {
 		return nil, err
 	}
@@ -201,7 +201,7 @@ func (s *Settings) readTarget(file *conf.Settings) error {
 
 func (s *Settings) readSource(file *conf.Settings) (err error) {
 	configured := file.String(restoreCommand)
-	folder, generated := archive.FolderOf(configured)
+	folder, generated := walsource.FolderOf(configured)
 	switch {
 	case s.flags.Archive != "":
 		s.Archive, err = filepath.Abs(s.flags.Archive)
@@ -221,7 +221,7 @@ func (s *Settings) readSource(file *conf.Settings) (err error) {
 }
 
 func (s *Settings) folderCommand(handedOver bool, withheld ...string) string {
-	return archive.Uncut(archive.RestoreCommand(s.Archive, handedOver, withheld...), wal.Version(s.server.Major()))
+	return walsource.Uncut(walsource.RestoreCommand(s.Archive, handedOver, withheld...), wal.Version(s.server.Major()))
 }
 
 // judge refuses a configuration that was meant to steer recovery and does not,

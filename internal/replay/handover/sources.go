@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/wal"
 )
 
 // OpenSources adds the archive that the settings name to h.Sources.
-func (h *Handover) OpenSources(ctx context.Context, opts archive.Options) error {
+func (h *Handover) OpenSources(ctx context.Context, opts walsource.Options) error {
 	d := h.Dir
 	opts.SystemID, opts.RestartFile, opts.Keep = d.Control.SystemID, h.RestartFile, h.rescue
 	if d.Mode == Signalled {
@@ -21,7 +21,7 @@ func (h *Handover) OpenSources(ctx context.Context, opts archive.Options) error 
 		}
 	}
 	rescueSpools := func(ctx context.Context) error {
-		return archive.RescueSpools(ctx, h.files.path(""), h.files.size, opts)
+		return walsource.RescueSpools(ctx, h.files.path(""), h.files.size, opts)
 	}
 	switch {
 	case opts.Provisional:
@@ -33,10 +33,10 @@ func (h *Handover) OpenSources(ctx context.Context, opts archive.Options) error 
 	return nil
 }
 
-func (h *Handover) addArchive(to *archive.Set, opts archive.Options) error {
+func (h *Handover) addArchive(to *walsource.Set, opts walsource.Options) error {
 	s, folder := h.Settings, h.Settings.Archive
 	if folder == "" && opts.Fetches == 0 {
-		folder, opts.PlainOnly = archive.CopiedFrom(s.RestoreCommand)
+		folder, opts.PlainOnly = walsource.CopiedFrom(s.RestoreCommand)
 	}
 	switch {
 	case folder != "":
@@ -56,7 +56,7 @@ func (h *Handover) archiveGoesOn(ctx context.Context) (more bool, err error) {
 		return true, err
 	}
 	set := h.Sources.WithoutArchive()
-	if err := h.addArchive(set, archive.Options{SystemID: c.SystemID, Provisional: true, Keep: h.rescue, Warn: h.warn}); err != nil {
+	if err := h.addArchive(set, walsource.Options{SystemID: c.SystemID, Provisional: true, Keep: h.rescue, Warn: h.warn}); err != nil {
 		return true, err
 	}
 	last := files[len(files)-1]

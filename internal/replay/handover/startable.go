@@ -5,9 +5,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
 )
 
 // BeforeStart lists what the operator has to do before the server will start
@@ -39,7 +39,7 @@ func (h *Handover) BeforeStart(primary *control.Parameters) (steps []string) {
 	}
 	if primary != nil && h.Dir.Mode == Signalled {
 		if s.Archive != "" && s.auto.Owns(restoreCommand) {
-			add(archive.CheckRestoreCommand(s.Archive, h.Dir.Control.Version))
+			add(walsource.CheckRestoreCommand(s.Archive, h.Dir.Control.Version))
 		}
 		if s.HotStandby {
 			add(checkLimits(final, primary))

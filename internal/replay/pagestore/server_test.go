@@ -8,15 +8,15 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/pgserver"
-	"github.com/pgahead/pgahead/internal/pgtest"
 	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
-	"github.com/pgahead/pgahead/internal/workload"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/workload"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -49,7 +49,7 @@ func recoverInMemory(t *testing.T, m *memory, walDir string, bytes int64) {
 	engine, err := aio.New(aio.Config{})
 	must(t, err)
 	defer engine.Close()
-	start, err := walcursor.FindStart(ctx, engine, archive.NewSet(engine, walDir, c.SegmentSize), &walcursor.Request{Control: *c, Warn: func(s string) { t.Log(s) }})
+	start, err := walcursor.FindStart(ctx, engine, walsource.NewSet(engine, walDir, c.SegmentSize), &walcursor.Request{Control: *c, Warn: func(s string) { t.Log(s) }})
 	must(t, err)
 	cursor, err := start.NewCursor(Retain)
 	must(t, err)

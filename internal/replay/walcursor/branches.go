@@ -5,9 +5,9 @@ import (
 	"sort"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/archive"
 	"github.com/pgahead/pgahead/internal/redo/xact"
-	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/replay/target"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -21,7 +21,7 @@ func (s *Start) WarnOfOtherBranches(ctx context.Context) {
 	}
 	var ours time.Time
 	for tli := s.Checkpoint.Timeline; tli < s.Log.LastTimeline(); tli++ {
-		other, err := archive.History(ctx, s.sources, tli)
+		other, err := walsource.History(ctx, s.sources, tli)
 		if err != nil || s.strays(other) != "" {
 			continue
 		}

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/redo/standby"
 	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/internal/redo/xlog"
-	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/replay/target"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -251,11 +251,11 @@ func (c *Cursor) FollowTimeline(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	log := &c.start.Log
-	tli, err := archive.Newest(ctx, c.start.sources, log.LastTimeline())
+	tli, err := walsource.Newest(ctx, c.start.sources, log.LastTimeline())
 	if err != nil || tli == log.LastTimeline() {
 		return false, err
 	}
-	history, err := archive.History(ctx, c.start.sources, tli)
+	history, err := walsource.History(ctx, c.start.sources, tli)
 	if err != nil {
 		return false, err
 	}
@@ -271,6 +271,6 @@ func (c *Cursor) FollowTimeline(ctx context.Context) (bool, error) {
 // archive, where files arrive out of order or are seen half copied.
 func Mendable(err error) bool {
 	_, damaged := errors.AsType[*wal.DamageError](err)
-	_, badFile := errors.AsType[*archive.FileError](err)
+	_, badFile := errors.AsType[*walsource.FileError](err)
 	return damaged || badFile
 }

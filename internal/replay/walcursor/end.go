@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
-	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/replay/target"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -54,8 +54,8 @@ func (c *Cursor) WhyEnded() string {
 	return tail.File + ": " + tail.Reason
 }
 
-func (c *Cursor) end() archive.End {
-	return archive.End{
+func (c *Cursor) end() walsource.End {
+	return walsource.End{
 		SystemID: c.req.Control.SystemID, History: c.start.Log.History,
 		Start: c.start.Checkpoint.Redo, LSN: c.End, Stopped: max(c.End, c.reader.Tail().Resume),
 	}

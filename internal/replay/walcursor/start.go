@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/aio"
-	"github.com/pgahead/pgahead/internal/archive"
-	"github.com/pgahead/pgahead/internal/failure"
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
-	"github.com/pgahead/pgahead/internal/target"
+	"github.com/pgahead/pgahead/internal/replay/target"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -69,12 +69,12 @@ type Start struct {
 	Goal       Consistency
 
 	req     *Request
-	sources *archive.Set
+	sources *walsource.Set
 }
 
 // FindStart chooses the timeline, reads the checkpoint to start from, and works
 // out where the data becomes consistent.
-func FindStart(ctx context.Context, e *aio.Engine, sources *archive.Set, req *Request) (*Start, error) {
+func FindStart(ctx context.Context, e *aio.Engine, sources *walsource.Set, req *Request) (*Start, error) {
 	c := &req.Control
 	s := &Start{
 		Log:        Log{Engine: e, Source: sources, Control: c, Follow: req.Follow, CheckAhead: req.CheckAhead},
@@ -156,7 +156,7 @@ func (s *Start) whatIsMissing() string {
 // that has neither this WAL nor a label could be of any later moment.
 func (s *Start) endOfOwnWAL(ctx context.Context) (end wal.LSN, err error) {
 	log := s.local()
-	if log.History, err = archive.History(ctx, s.sources.Local, s.Checkpoint.Timeline); err != nil {
+	if log.History, err = walsource.History(ctx, s.sources.Local, s.Checkpoint.Timeline); err != nil {
 		return 0, err
 	}
 	log.Follow = false
@@ -190,7 +190,7 @@ func (s *Start) chooseHistory(ctx context.Context) (err error) {
 	switch {
 	case !req.ArchiveRecovery:
 	case req.Latest:
-		if tli, err = archive.Newest(ctx, s.sources, own); err == nil && req.hasTarget() && (req.Promote || !req.Standby) {
+		if tli, err = walsource.Newest(ctx, s.sources, own); err == nil && req.hasTarget() && (req.Promote || !req.Standby) {
 			// Without a target, the rule on the end of WAL asks this.
 			if doubt := s.sources.Doubt(ctx, timeline.Name(tli+1)); doubt != nil {
 				err = failure.EndInDoubt.Errorf("there may be a timeline after %d: %w\nPut that right and run again, or pass --target-timeline %[1]d", tli, doubt)
@@ -207,7 +207,7 @@ func (s *Start) chooseHistory(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.Log.History, err = archive.History(ctx, s.sources, tli); err != nil {
+	if s.Log.History, err = walsource.History(ctx, s.sources, tli); err != nil {
 		return err
 	}
 	problem := s.strays(s.Log.History)
@@ -216,7 +216,7 @@ func (s *Start) chooseHistory(ctx context.Context) (err error) {
 	}
 	works := own
 	for other := tli - 1; other > own && works == own; other-- {
-		if h, err := archive.History(ctx, s.sources, other); err == nil && s.strays(h) == "" {
+		if h, err := walsource.History(ctx, s.sources, other); err == nil && s.strays(h) == "" {
 			works = other
 		}
 	}

@@ -1,0 +1,60 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pgahead/pgahead/internal/sys/uring"
+)
+
+// driveRing reads directly as fio and PostgreSQL do with io_uring: one thread
+// replaces each read that completes, and waits for the next in the kernel. aio
+// waits in Go's scheduler, which with a few small reads in flight would measure
+// that and not the device.
+func (f *File) driveRing(ctx context.Context, t *trial) (err error) {
+	runtime.LockOSThread() // the kernel completes a read in the thread that started it
+	defer runtime.UnlockOSThread()
+	ring, err := uring.NewUnwatched(1, max(t.Depth, 2))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, ring.Close()) }()
+	fd, vectors, inFlight := int(f.direct.Fd()), make([]unix.Iovec, t.Depth), 0
+	defer runtime.KeepAlive(vectors)
+	start := func(slot uint64) {
+		offset, ok := t.next()
+		if !ok || err != nil || ctx.Err() != nil {
+			return
+		}
+		ring.Stage(uring.Request{Op: uring.Readv, FD: fd, Vectors: vectors[slot:][:1], Offset: offset, Tag: slot})
+		if inFlight++; len(ring.Submit()) > 0 {
+			inFlight, err = inFlight-1, errors.New("io_uring refused a read")
+		}
+	}
+	for slot := range vectors {
+		vectors[slot].Base = &t.memory[slot*t.Size]
+		vectors[slot].SetLen(t.Size)
+		start(uint64(slot))
+	}
+	for inFlight > 0 {
+		c, ok := ring.Next()
+		if !ok {
+			ring.Await()
+			continue
+		}
+		inFlight--
+		if n, failure := c.Result(); failure != nil {
+			err = fmt.Errorf("reading the scratch file: %w", failure)
+		} else if n < t.Size {
+			err = fmt.Errorf("reading the scratch file: %w", io.ErrUnexpectedEOF)
+		}
+		t.done()
+		start(c.Tag)
+	}
+	return err
+}

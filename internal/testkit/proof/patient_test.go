@@ -1,0 +1,309 @@
+package proof
+
+import (
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/command/diff"
+	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
+	"github.com/pgahead/pgahead/internal/testkit/workload"
+	"github.com/pgahead/pgahead/recovery"
+)
+
+// A patient is a cluster that needs recovery, and that a test interrupts the
+// recovery of over and over.
+type patient struct {
+	*pgtest.Cluster
+	stage
+	before    tree
+	reference string           // PostgreSQL's own recovery of before
+	prepared  []string         // the prepared transactions that it found
+	options   recovery.Options // its source, which a test that runs as root has to name itself, and its ending
+	consumes  bool             // as its source does
+
+	seed   maphash.Seed
+	judged map[uint64]bool
+}
+
+func newPatient(t *testing.T, c *pgtest.Cluster) *patient {
+	reference := c.Copy()
+	reference.Open()
+	resetLostSequences(t, reference)
+	p := &patient{Cluster: c, stage: stage{dir: c.Dir}, reference: reference.Dir, seed: maphash.MakeSeed(), judged: map[uint64]bool{}}
+	p.before, p.prepared = p.read(t), preparedIn(reference.Log())
+	return p
+}
+
+// A small patient has a little of everything that recovery writes, in few
+// enough operations that a test can spoil each in turn.
+var (
+	smallPast = []string{
+		"alter database template0 is_template false", "drop database template0",
+		"alter database template1 is_template false", "drop database template1",
+		"create table t (id int primary key, n int); create table dropped (); select pg_replication_origin_create('o')",
+		"insert into t select g, 0 from generate_series(1, 3000) g",
+		"begin", "drop table dropped", "prepare transaction 'old'", "checkpoint",
+	}
+	smallWork = []string{
+		"commit prepared 'old'", "delete from t where id > 1000", "vacuum t", "reindex index pg_class_oid_index",
+		"insert into t select g, 1 from generate_series(5000, 5500) g", "select pg_replication_origin_advance('o', '1/1')",
+		"begin", "select from t where id = 1 for share", "savepoint s", "update t set n = 2 where id = 1", "prepare transaction 'new'",
+	}
+)
+
+func smallCrashed(t *testing.T, pg pgtest.Install) *patient {
+	c := pgtest.Start(t, pg, "track_commit_timestamp=on")
+	c.Exec(slices.Concat(smallPast, smallWork)...)
+	c.Crash()
+	return newPatient(t, c)
+}
+
+// A source is a way for a restore to get its WAL from an archive.
+type source struct {
+	name     string
+	options  func(archive string) recovery.Options
+	consumes bool // its archive lies within the data directory, to be put back with the rest
+}
+
+var (
+	fromFolder  = source{name: "folder", options: func(archive string) recovery.Options { return recovery.Options{Archive: archive} }}
+	fromCommand = source{name: "command", options: func(archive string) recovery.Options {
+		return recovery.Options{RestoreCommand: pgserver.RestoreCommand(archive), Fetches: 2}
+	}}
+	fromMove = source{name: "mv", consumes: true, options: func(string) recovery.Options {
+		return recovery.Options{RestoreCommand: "mv staged/%f %p"}
+	}}
+	// A plain cp is not run, unless Fetches is set.
+	fromPlainCopy = source{name: "cp", options: func(archive string) recovery.Options {
+		return recovery.Options{RestoreCommand: pgserver.RestoreCommand(archive)}
+	}}
+)
+
+// smallRestored is a base backup with several segments and a checkpoint before
+// its target. Past that lies a change that must never be replayed.
+func smallRestored(t *testing.T, pg pgtest.Install, from source, promote bool) *patient {
+	// With checksums, the server's own replay is no reference before 15.2.
+	c := pgtest.New(t, pg, pgtest.Options{NoChecksums: pg.Major == 15 && pg.Minor < 2, Settings: []string{"track_commit_timestamp=on"}})
+	archive := c.Archive()
+	c.Start()
+	c.Exec(smallPast...)
+	base := c.Backup()
+	const nextSegment = "select pg_switch_wal()"
+	c.Exec(slices.Concat(smallWork, []string{
+		nextSegment, "update t set n = 3 where id = 2", "checkpoint", nextSegment, "update t set n = 4 where id = 3",
+		"select pg_create_restore_point('here')", "delete from t where id > 1",
+	})...)
+	c.SwitchWAL()
+	c.Crash()
+	p := newRestored(t, base, archive, from, "recovery_target_name=here")
+	p.options.Promote = promote
+	return p
+}
+
+func newRestored(t *testing.T, base *pgtest.Cluster, archive string, from source, settings ...string) *patient {
+	options := from.options(archive)
+	if from.consumes {
+		noError(t, pgserver.CopyTree(t.Context(), archive, base.Path("staged")))
+	}
+	command := cmp.Or(options.RestoreCommand, pgserver.RestoreCommand(archive))
+	base.Configure(append(settings, "archive_mode=off", "restore_command="+command)...)
+	base.WriteFile("recovery.signal", "")
+	p := newPatient(t, base)
+	p.options, p.consumes = options, from.consumes
+	return p
+}
+
+// eachSmall runs f on a crash, and on a restore from each source with each
+// ending. The soak does so on every release. Otherwise the crash is on the
+// newest, and the seed deals the releases out to the restores.
+func eachSmall(t *testing.T, f func(*testing.T, *patient, *rand.Rand)) {
+	_, soak := soakTrials(t)
+	seed, releases := firstSeed(t), pgtest.All(t)
+	run := func(name string, installs []pgtest.Install, build func(*testing.T, pgtest.Install) *patient) {
+		t.Run(name, func(t *testing.T) {
+			pgtest.Each(t, installs, func(t *testing.T, pg pgtest.Install) { f(t, build(t, pg), rand.New(rand.NewPCG(seed, 0))) })
+		})
+	}
+	if soak {
+		run("crash", pgtest.Majors(t), smallCrashed)
+	} else {
+		run("crash", releases[:1], smallCrashed)
+	}
+	turn := seed
+	for _, from := range []source{fromCommand, fromFolder} {
+		for _, ending := range []string{"promote", "restartpoint"} {
+			installs := releases
+			if !soak {
+				installs = releases[turn%uint64(len(releases)):][:1]
+				turn += 3 // prime to the number of releases, so old minor ones come up
+			}
+			run(from.name+"-"+ending, installs, func(t *testing.T, pg pgtest.Install) *patient {
+				return smallRestored(t, pg, from, ending == "promote")
+			})
+			if testing.Short() {
+				return
+			}
+		}
+	}
+}
+
+// sample picks some of the numbers below n. The soak takes them all.
+func sample(t *testing.T, random *rand.Rand, n, some int) []int {
+	if _, soak := soakTrials(t); soak {
+		some = n
+	} else if testing.Short() {
+		some = 2
+	}
+	return random.Perm(n)[:min(n, some)]
+}
+
+// sturdy are the settings under which every interruption must be harmless.
+var sturdy = []string{"full_page_writes=on", "wal_level=replica"}
+
+// scenesWithout leaves scenes out. The scene "server" turns full_page_writes
+// off for a while.
+func scenesWithout(names ...string) []string {
+	return slices.DeleteFunc(workload.Scenes(), func(s string) bool { return slices.Contains(names, s) })
+}
+
+// crashedPatient was killed in the midst of the seeded workload.
+func crashedPatient(t *testing.T, pg pgtest.Install, seed uint64) *patient {
+	w := workload.New(t, pg, seed, sturdy...)
+	w.Start()
+	w.Play(scenesWithout("server", "database")...)
+	w.Interrupt()
+	w.Crash()
+	return newPatient(t, w.Cluster)
+}
+
+// restoredPatient is a base backup with the seeded workload in its archive.
+func restoredPatient(t *testing.T, pg pgtest.Install, seed uint64) *patient {
+	w := workload.New(t, pg, seed, sturdy...)
+	archive := w.Archive()
+	w.Start()
+	base := w.Backup()
+	w.Play(scenesWithout("server")...)
+	w.Interrupt()
+	w.Exec("checkpoint")
+	w.SwitchWAL()
+	w.Crash()
+	return newRestored(t, base, archive, []source{fromPlainCopy, fromCommand, fromFolder}[seed/2%3])
+}
+
+// TestInterruptedWorkload kills the recovery of the seeded workload, fills its
+// disk and cuts its power. PGAHEAD_KILLS sets the number of kills, and every
+// ten of them get a new seed, in turn on each version and kind of patient.
+func TestInterruptedWorkload(t *testing.T) {
+	kills, majors := 4, pgtest.Majors(t)
+	if n, soak := soakTrials(t); soak {
+		kills = n
+	} else if testing.Short() {
+		kills = 2
+	}
+	patients := max(2, kills/10)
+	for i := range patients {
+		seed, kind, build := firstSeed(t)+uint64(i), "crashed", crashedPatient
+		if seed%2 == 0 {
+			kind, build = "restored", restoredPatient
+		}
+		pg := majors[(seed+seed/uint64(len(majors)))%uint64(len(majors))]
+		t.Run(fmt.Sprintf("%s/%s/seed%d", pg, kind, seed), func(t *testing.T) {
+			p, random, share := build(t, pg, seed), rand.New(rand.NewPCG(seed, 0)), (kills+i)/patients
+			p.killAtRandom(t, random, share)
+			p.fillDiskAtRandom(t, random, max(1, share/3))
+			p.losePowerAtRandom(t, random, max(1, share/3))
+		})
+	}
+}
+
+func soakTrials(t *testing.T) (n int, soak bool) {
+	n = int(numberFromEnv(t, "PGAHEAD_KILLS", 0))
+	return n, n > 0
+}
+
+// recoverThrough recovers the directory as it is, with intercept between
+// pgahead and the disk. Syncs stop there, since no test cuts the real power.
+func (p *patient) recoverThrough(t *testing.T, intercept aio.Interceptor) error {
+	config := aio.Config{Intercept: func(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
+		if c.Kind == aio.Fsync {
+			next = func(aio.Call) (int, error) { return 0, nil }
+		}
+		if intercept == nil {
+			return next(c)
+		}
+		return intercept(c, next)
+	}}
+	options := p.options
+	options.DataDir, options.IO, options.Memory = p.Dir, config, 4<<20
+	_, err := recovery.Run(t.Context(), options)
+	return err
+}
+
+// judge holds what an interruption left to both promises: PostgreSQL alone
+// recovers it to the reference's bytes, and so does a second run of pgahead.
+func (p *patient) judge(t *testing.T, left tree, what string) {
+	t.Helper()
+	key := left.fingerprint(p.seed)
+	if p.judged[key] {
+		return
+	}
+	p.judged[key] = true
+
+	p.become(t, left)
+	p.Give()
+	if err := p.Cluster.Cluster.Open(t.Context()); err == nil {
+		// No record repairs a torn page of a free space map. The server
+		// starts it afresh when it next needs it.
+		p.compare(t, what+", then PostgreSQL alone", diff.Invalid)
+	} else if !p.mayRefuse(left) {
+		t.Fatalf("%s, then PostgreSQL alone: %v", what, err)
+	}
+
+	p.become(t, left)
+	if err := p.recoverThrough(t, nil); err != nil {
+		t.Fatalf("%s, then a second recover: %v", what, err)
+	}
+	p.Open()
+	p.compare(t, what+", then a second recover")
+}
+
+// mayRefuse reports whether the server's refusal to start came at one of the
+// two moments when it may: in the midst of a promotion, or when pg_control has
+// moved and a prepared transaction's file lacks the name that goes with it.
+func (p *patient) mayRefuse(left tree) bool {
+	if _, promoting := left["pgahead.promotion"]; promoting && strings.Contains(p.Log(), "FATAL:") {
+		return true
+	}
+	const control = "global/pg_control"
+	return p.Install.Major >= 17 && !slices.Equal(left[control].data[32:40], p.before[control].data[32:40]) &&
+		strings.Contains(p.Log(), `FATAL:  could not open file "pg_twophase/`)
+}
+
+func (p *patient) compare(t *testing.T, what string, allowed ...diff.Kind) {
+	t.Helper()
+	// A server can have a transaction's file and yet run without it.
+	if got := preparedIn(p.Log()); !slices.Equal(got, p.prepared) {
+		t.Fatalf("%s: the server logged %q, want %q", what, got, p.prepared)
+	}
+	resetLostSequences(t, p.Cluster) // the server has had the last word here too
+	result, err := diff.Run(t.Context(), p.Dir, p.reference, diff.Options{})
+	noError(t, err)
+	result.Differences = slices.DeleteFunc(result.Differences, func(d diff.Difference) bool { return slices.Contains(allowed, d.Kind) })
+	if err := result.Err(); err != nil {
+		t.Fatalf("%s: %v", what, err)
+	}
+}
+
+var preparedLine = regexp.MustCompile(`recovering prepared transaction \d+`)
+
+func preparedIn(log string) []string {
+	return slices.Sorted(slices.Values(preparedLine.FindAllString(log, -1)))
+}
