@@ -31,6 +31,9 @@ const (
 	MissingData       Kind = "missing_data"
 	ForeignTablespace Kind = "foreign_tablespace"
 	NoSpace           Kind = "no_space"
+	DamagedBackup     Kind = "damaged_backup"
+	NoBackup          Kind = "no_backup"
+	Unreachable       Kind = "unreachable"
 	Interrupted       Kind = "interrupted"
 
 	// Refused and Failed stand for any other cause, before and after the first change.

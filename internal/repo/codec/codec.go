@@ -1,0 +1,83 @@
+// Package codec decompresses what backup tools and archivers write.
+package codec
+
+import (
+	"bytes"
+	"compress/bzip2"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+	"github.com/ulikunitz/xz"
+)
+
+// A Codec is a way to compress a file.
+type Codec struct {
+	Program  string
+	Suffixes []string // with their dots
+	magics   []string
+	// Checked says that every stream has a checksum of its content.
+	Checked bool
+	// Open returns the plain bytes. Closing its result does not close r.
+	Open func(r io.Reader) (io.ReadCloser, error)
+}
+
+var all = []*Codec{
+	{"gzip", []string{".gz"}, []string{"\x1f\x8b"}, true, func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }},
+	{"lz4", []string{".lz4"}, []string{"\x04\x22\x4d\x18"}, false, func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(lz4.NewReader(r)), nil }},
+	// pzstd begins with a skippable frame.
+	{"zstd", []string{".zst", ".zstd"}, []string{"\x28\xb5\x2f\xfd", "\x50\x2a\x4d\x18"}, false, openZstd},
+	{"bzip2", []string{".bz2"}, []string{"BZh"}, true, func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(bzip2.NewReader(r)), nil }},
+	{"xz", []string{".xz"}, []string{"\xfd7zX"}, true, openXZ},
+}
+
+// MagicLength is how many bytes ByContent needs.
+const MagicLength = 4
+
+// ByContent returns the codec with which a file begins, or nil.
+func ByContent(head []byte) *Codec {
+	return find(func(c *Codec) bool {
+		return slices.ContainsFunc(c.magics, func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) })
+	})
+}
+
+// BySuffix returns the codec for the end of a name, such as ".gz", or nil.
+func BySuffix(suffix string) *Codec {
+	return find(func(c *Codec) bool { return slices.Contains(c.Suffixes, suffix) })
+}
+
+func find(match func(*Codec) bool) *Codec {
+	if i := slices.IndexFunc(all, match); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+func openXZ(r io.Reader) (io.ReadCloser, error) {
+	d, err := xz.NewReader(r)
+	return io.NopCloser(d), err
+}
+
+// A decoder's window takes megabytes, and a backup may have 100,000 streams.
+var zstdDecoders sync.Pool
+
+type zstdStream struct{ *zstd.Decoder }
+
+func openZstd(r io.Reader) (io.ReadCloser, error) {
+	if d, ok := zstdDecoders.Get().(*zstd.Decoder); ok {
+		return &zstdStream{d}, d.Reset(r)
+	}
+	d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
+	return &zstdStream{d}, err
+}
+
+func (s *zstdStream) Close() error {
+	if s.Decoder != nil && s.Reset(nil) == nil {
+		zstdDecoders.Put(s.Decoder)
+	}
+	s.Decoder = nil
+	return nil
+}

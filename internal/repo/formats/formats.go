@@ -1,0 +1,38 @@
+// Package formats opens a repository of whichever format it finds.
+package formats
+
+import (
+	"context"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/blob"
+	"github.com/pgahead/pgahead/internal/sys/failure"
+)
+
+// A recogniser returns nil, and no error, for a store that is not laid out its way.
+type recogniser func(context.Context, blob.Store, repo.Options) (repo.Repository, error)
+
+// recognisers are asked in turn.
+var recognisers = []recogniser{}
+
+// Opened is a repository with the store that it is read from.
+type Opened struct {
+	repo.Repository
+	Store blob.Store
+}
+
+// Open returns the repository at a path or an s3:// URL. Without a location, a backup
+// tool's own configuration gives it.
+func Open(ctx context.Context, e *aio.Engine, location string, opt repo.Options) (Opened, error) {
+	store, err := blob.OpenFolder(e, location)
+	if err != nil {
+		return Opened{}, err
+	}
+	for _, recognise := range recognisers {
+		if r, err := recognise(ctx, store, opt); r != nil || err != nil {
+			return Opened{r, store}, err
+		}
+	}
+	return Opened{}, failure.Usage.Errorf("%s is not a backup repository that pgahead knows", store.Locate(""))
+}
