@@ -1,13 +1,9 @@
 package restore
 
 import (
-	"fmt"
-	"os"
 	"os/exec"
-	"strings"
 	"testing"
 
-	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
@@ -19,24 +15,15 @@ func TestPgBackRest(t *testing.T) {
 	t.Parallel()
 	program, err := exec.LookPath("pgbackrest")
 	must(t, err)
-	pg, home := pgtest.Major(t, 15), pgtest.Dir(t)
+	pg := pgtest.Major(t, 15)
 	primary := pgtest.New(t, pg, pgtest.Options{})
-	config := strings.ReplaceAll("[global]\nrepo1-path=@/repo\nlock-path=@/lock\nspool-path=@/spool\nlog-path=@\nlog-level-file=off\n"+
-		"compress-type=lz4\nrepo1-bundle=y\nrepo1-retention-full=1\nstart-fast=y\n", "@", home) +
-		fmt.Sprintf("[test]\npg1-path=%s\npg1-socket-path=%s\npg1-user=%s\n", primary.Dir, primary.Socket, pgserver.Superuser)
-	must(t, os.WriteFile(home+"/pgbackrest.conf", []byte(config), 0o644))
-	common := []string{"--config=" + home + "/pgbackrest.conf", "--stanza=test"}
-	backrest := func(args ...string) {
-		t.Helper()
-		if out := pgtest.Capture(t, pgserver.Command(t.Context(), program, append(common, args...)...)); out.Status != 0 {
-			t.Fatalf("pgbackrest %q: %+v", args, out)
-		}
-	}
-	primary.Configure("archive_mode=on", "archive_command="+program+" "+strings.Join(common, " ")+" archive-push %p")
+	stanza, err := primary.NewStanza(program, pgtest.Dir(t), "test", "compress-type=lz4", "repo1-bundle=y")
+	must(t, err)
 	primary.Start()
-	backrest("stanza-create", "--pg1-port="+primary.Value("show port"))
+	must(t, stanza.Create(t.Context()))
 	createTable(primary)
-	backrest("backup", "--pg1-port="+primary.Value("show port"))
+	_, err = stanza.Backup(t.Context(), "full")
+	must(t, err)
 	// pgBackRest compares whole seconds, and takes only a backup that ended before the target.
 	primary.Value("select pg_sleep_until(date_trunc('second', clock_timestamp()) + interval '1 second')")
 	for range 4 {
@@ -46,9 +33,9 @@ func TestPgBackRest(t *testing.T) {
 	mark(primary, "too late")
 	finish(primary)
 
-	restore := func(args ...string) *cluster {
+	restore := func() *cluster {
 		dir := pgtest.Dir(t) + "/data"
-		backrest(append(args, "restore", "--pg1-path="+dir, "--type=time", "--target="+at, "--target-action=promote")...)
+		must(t, stanza.Restore(t.Context(), dir, "--type=time", "--target="+at, "--target-action=promote"))
 		return pgtest.At(t, pg, dir)
 	}
 	theirs := restore()
@@ -62,7 +49,7 @@ func TestPgBackRest(t *testing.T) {
 
 	// With archive-async, pgBackRest fetches ahead by itself.
 	ours = restore()
-	must(t, os.WriteFile(home+"/pgbackrest.conf", []byte(strings.Replace(config, "\n", "\narchive-async=y\n", 1)), 0o644))
+	must(t, stanza.Configure("archive-async=y"))
 	recoverIt(t, ours, "--promote", "--fetches=1")
 	opensAs(t, ours, theirs)
 }
