@@ -13,7 +13,7 @@ var ErrClosed = errors.New("aio: already closed")
 
 // An Engine carries out I/O by one method, within its limits, and counts it.
 type Engine struct {
-	config   Config // with defaults filled in and Method settled
+	config   Config // with defaults filled in and Method chosen
 	fallback error
 	workers  *workers // nil under Sync
 	ring     *ring    // nil unless the method is IOUring
@@ -133,7 +133,7 @@ func (e *Engine) Do(ctx context.Context, op *Op) (int, error) {
 // admit readies op and reports whether there is I/O to do. If not, op is complete.
 func (e *Engine) admit(ctx context.Context, op *Op) bool {
 	op.reset(ctx, e)
-	if op.err = op.check(); op.err == nil && !op.settled() {
+	if op.err = op.check(); op.err == nil && !op.transferred() {
 		if op.enter() {
 			return true
 		}

@@ -63,7 +63,7 @@ func (e *Engine) performIntercepted(op *Op) {
 
 // intercept is perform with each transfer shown to the interceptor.
 func (op *Op) intercept() {
-	for !op.settled() {
+	for !op.transferred() {
 		if op.err = op.ctx.Err(); op.err != nil {
 			return
 		}

@@ -160,8 +160,8 @@ func (op *Op) leave() {
 	op.engine.inFlight.leave()
 }
 
-// settled reports whether no I/O remains to be done.
-func (op *Op) settled() bool {
+// transferred reports whether no I/O remains to be done.
+func (op *Op) transferred() bool {
 	if op.Kind == Fsync {
 		return op.err != nil || op.synced
 	}

@@ -86,7 +86,7 @@ func (r *ring) submit(ops []*Op) []*Op {
 	r.submitting.Lock()
 	defer r.submitting.Unlock()
 	for _, op := range ops {
-		if op.ctx.Err() != nil || op.settled() || !r.stage(op) {
+		if op.ctx.Err() != nil || op.transferred() || !r.stage(op) {
 			rest = append(rest, op)
 		}
 	}
@@ -166,7 +166,7 @@ func (r *ring) reap() {
 func (r *ring) conclude(op *Op) {
 	w := r.engine.workers
 	switch {
-	case op.settled() && !op.finishesInWorker():
+	case op.transferred() && !op.finishesInWorker():
 		op.complete()
 	case !w.offer(op):
 		go func() {

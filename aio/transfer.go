@@ -43,7 +43,7 @@ func (op *Op) vectors(iov []unix.Iovec) (_ []unix.Iovec, aligned bool) {
 // perform does what remains of op with blocking system calls.
 func (op *Op) perform() {
 	var space [maxVectors]unix.Iovec
-	for !op.settled() {
+	for !op.transferred() {
 		if op.err = op.ctx.Err(); op.err != nil {
 			return
 		}
@@ -59,7 +59,7 @@ func (op *Op) perform() {
 	}
 }
 
-// record takes in the result of one transfer. If op is not settled afterwards,
+// record takes in the result of one transfer. If some of op is left afterwards,
 // there is more to move or the transfer is to be tried again.
 func (op *Op) record(r route, n int, err error) {
 	switch {
@@ -133,7 +133,7 @@ func (e *Engine) takeFromCache(op *Op) bool {
 		return false
 	}
 	var space [maxVectors]unix.Iovec
-	for !op.settled() {
+	for !op.transferred() {
 		iov, _ := op.vectors(space[:0])
 		n, err := readCached(op.File.fd, iov, op.position(), known)
 		if err != nil || n == 0 {

@@ -135,12 +135,12 @@ func (b *Buffer) verify() {
 	b.verifying.Lock()
 	defer b.verifying.Unlock()
 	if b.getState() == unverified {
-		b.settle(b.file.verify(b.block, b.bytes))
+		b.completeRead(b.file.verify(b.block, b.bytes))
 	}
 }
 
-// settle makes the page valid, or failed for the given cause.
-func (b *Buffer) settle(cause error) {
+// completeRead makes the page valid, or failed for the given cause.
+func (b *Buffer) completeRead(cause error) {
 	if cause == nil {
 		b.setState(valid)
 		return

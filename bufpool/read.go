@@ -175,15 +175,15 @@ func (r *combinedRead) publish(n int, err error) {
 		b.read = nil
 		switch {
 		case i < len(r.verdicts):
-			b.settle(r.verdicts[i])
+			b.completeRead(r.verdicts[i])
 		case i < n/p.pageSize:
 			b.setState(unverified)
 		case err == io.EOF:
-			b.settle(ErrBeyondEnd)
+			b.completeRead(ErrBeyondEnd)
 		case len(r.buffers) > 1 || cancelled(err):
 			b.setState(empty)
 		default:
-			b.settle(err)
+			b.completeRead(err)
 		}
 		p.unpin(b)
 	}

@@ -39,7 +39,7 @@ func (v *view) allowForOpening(ctx context.Context, engine *aio.Engine) error {
 	if !v.opened() {
 		// With WAL to replay, pg_control does not know the next ids, and what
 		// lies after its stale ones is real.
-		if !v.settled(ctx, engine) {
+		if !v.nothingToReplay(ctx, engine) {
 			return ctx.Err()
 		}
 		if err := v.trim(); err != nil {
@@ -50,9 +50,9 @@ func (v *view) allowForOpening(ctx context.Context, engine *aio.Engine) error {
 	return v.forgetNextMultixact()
 }
 
-// settled reports whether replay would find no record after a shutdown
-// checkpoint. WAL that cannot be read counts as unsettled, which allows for less.
-func (v *view) settled(ctx context.Context, engine *aio.Engine) bool {
+// nothingToReplay reports whether replay would find no record after a shutdown
+// checkpoint. WAL that cannot be read counts as left to replay, which allows for less.
+func (v *view) nothingToReplay(ctx context.Context, engine *aio.Engine) bool {
 	if c := v.dir.Control; c.Copy.Redo != c.Checkpoint || v.dir.Has(backup.LabelFile) {
 		return false
 	}

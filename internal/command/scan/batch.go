@@ -62,9 +62,9 @@ func (p *pacer) learn(entries, bytes, pages, runs, memory int) {
 	p.size.Store(int64(min(size, fits, 1<<entryBits)))
 }
 
-// indexWorker reads batches of an indexScan's entries.
-type indexWorker struct {
-	*lane
+// indexReader reads batches of an indexScan's entries.
+type indexReader struct {
+	*worker
 	scan   *indexScan
 	memory int // for one batch
 
@@ -86,22 +86,22 @@ type indexWorker struct {
 	reads      readstream.Stats
 }
 
-// batchMemory is what one lane's batch may take.
-func (r *run) batchMemory() int { return int(r.cluster.options.Memory) * 3 / 8 / r.lanes }
+// batchMemory is what one worker's batch may take.
+func (r *run) batchMemory() int { return int(r.cluster.options.Memory) * 3 / 8 / r.workers }
 
-func (s *indexScan) newWorker(l *lane) (worker, error) {
+func (s *indexScan) newReader(w *worker) (unitReader, error) {
 	memory := s.run.batchMemory()
 	arena, err := aio.NewArena(memory + memory/2 + page.Size)
 	if err != nil {
 		return nil, err
 	}
-	return &indexWorker{
-		lane: l, scan: s, memory: memory,
+	return &indexReader{
+		worker: w, scan: s, memory: memory,
 		arena: arena, tuples: arena.Bytes()[:0:memory], keys: arena.Bytes()[memory:memory],
 	}, nil
 }
 
-func (w *indexWorker) take() bool {
+func (w *indexReader) take() bool {
 	s := w.scan
 	size := int(min(int64(s.pacer.next()), w.limit)) // a limit asks for no more entries than it could use
 	w.entries, w.keys, w.ending = slices.Grow(w.entries[:0], size), w.keys[:0], nil
@@ -121,7 +121,7 @@ func (w *indexWorker) take() bool {
 	return len(w.entries) > 0 || w.ending != nil
 }
 
-func (w *indexWorker) work() error {
+func (w *indexReader) work() error {
 	if err := w.resolve(w.entries); err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (w *indexWorker) work() error {
 var errOverflow = errors.New("the batch does not fit in memory")
 
 // resolve fetches and prints entries, in halves if their tuples do not fit.
-func (w *indexWorker) resolve(entries []entry) error {
+func (w *indexReader) resolve(entries []entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -154,7 +154,7 @@ func (w *indexWorker) resolve(entries []entry) error {
 }
 
 // sort fills w.order.
-func (w *indexWorker) sort(entries []entry) {
+func (w *indexReader) sort(entries []entry) {
 	w.order = slices.Grow(w.order[:0], len(entries))
 	least, most := uint64(math.MaxUint64), uint64(0)
 	for i := range entries {
@@ -199,7 +199,7 @@ func sortByPage(keys, spare []uint64, least, most uint64) (sorted, unused []uint
 	return keys, spare
 }
 
-func (w *indexWorker) fail(e *entry, err error) {
+func (w *indexReader) fail(e *entry, err error) {
 	if len(w.failures) == 0 || w.failures[len(w.failures)-1] != err {
 		w.failures = append(w.failures, err)
 	}
@@ -207,7 +207,7 @@ func (w *indexWorker) fail(e *entry, err error) {
 }
 
 // source names the next page of the stream's part.
-func (w *indexWorker) source() (block readstream.Block, entries int, ok bool) {
+func (w *indexReader) source() (block readstream.Block, entries int, ok bool) {
 	if len(w.unnamed) == 0 {
 		return 0, 0, false
 	}
@@ -223,7 +223,7 @@ func (w *indexWorker) source() (block readstream.Block, entries int, ok bool) {
 }
 
 // fetch reads each page of w.order once, and copies the rows that entries lead to.
-func (w *indexWorker) fetch(entries []entry) error {
+func (w *indexReader) fetch(entries []entry) error {
 	w.unnamed = w.order
 	for rest, last := w.order, readstream.Block(-2); len(rest) > 0; {
 		if part := entries[rest[0]%(1<<entryBits)].part; w.stream == nil || part != w.streamPart {
@@ -254,7 +254,7 @@ func (w *indexWorker) fetch(entries []entry) error {
 }
 
 // copyRow finds an entry's row on its page, and reports whether there was room for it.
-func (w *indexWorker) copyRow(heap *fork, p *page.Page, e *entry) bool {
+func (w *indexReader) copyRow(heap *fork, p *page.Page, e *entry) bool {
 	t, slot, err := followChain(p, e.id.Slot, w.outcomes)
 	switch {
 	case err != nil:
@@ -272,7 +272,7 @@ func (w *indexWorker) copyRow(heap *fork, p *page.Page, e *entry) bool {
 	return true
 }
 
-func (w *indexWorker) printAll(entries []entry) error {
+func (w *indexReader) printAll(entries []entry) error {
 	for i := range entries {
 		var err error
 		switch e := &entries[i]; e.state {
@@ -292,7 +292,7 @@ func (w *indexWorker) printAll(entries []entry) error {
 	return nil
 }
 
-func (w *indexWorker) closeStream() {
+func (w *indexReader) closeStream() {
 	if w.stream != nil {
 		w.stream.Close()
 		w.reads.Add(w.stream.Stats())
@@ -300,7 +300,7 @@ func (w *indexWorker) closeStream() {
 	}
 }
 
-func (w *indexWorker) close() readstream.Stats {
+func (w *indexReader) close() readstream.Stats {
 	w.closeStream()
 	w.arena.Close()
 	return w.reads

@@ -10,7 +10,7 @@ import (
 	"github.com/pgahead/pgahead/readstream"
 )
 
-// printer is the memory with which a lane turns tuples into text.
+// printer is the memory with which a worker turns tuples into text.
 type printer struct {
 	values     [][]byte
 	scratch    []byte
@@ -18,38 +18,38 @@ type printer struct {
 	toastReads readstream.Stats
 }
 
-// maxToasters bounds the pages that a lane pins while it merges partitions.
+// maxToasters bounds the pages that a worker pins while it merges partitions.
 const maxToasters = 2
 
 // printHeap adds a visible tuple of a part's table to the output.
-func (l *lane) printHeap(p *part, id tuple.ID, t tuple.Heap) error {
-	if !l.request.Count {
-		values := l.valuesFor(&p.heapRow)
+func (w *worker) printHeap(p *part, id tuple.ID, t tuple.Heap) error {
+	if !w.request.Count {
+		values := w.valuesFor(&p.heapRow)
 		err := t.Split(values, p.heapRow.layout)
 		if err == nil {
-			err = l.print(p, values, p.heapRow.picks)
+			err = w.print(p, values, p.heapRow.picks)
 		}
 		if err != nil {
 			return p.heap.damage(id, err)
 		}
 	}
-	return l.rowDone()
+	return w.rowDone()
 }
 
 // printIndex adds a row to the output from its entry in a part's index.
-func (l *lane) printIndex(p *part, id tuple.ID, t tuple.Index) error {
-	if !l.request.Count {
-		values := l.valuesFor(&p.indexRow)
+func (w *worker) printIndex(p *part, id tuple.ID, t tuple.Index) error {
+	if !w.request.Count {
+		values := w.valuesFor(&p.indexRow)
 		err := t.Split(values, p.indexRow.layout)
 		if err == nil {
-			err = l.print(p, values, p.indexRow.picks)
+			err = w.print(p, values, p.indexRow.picks)
 		}
 		if err != nil {
 			return fmt.Errorf("%w: %s: %s, the entry for tuple %v: %v", ErrIndexDamaged, p.index.name, p.index.path(0), id, err)
 		}
 	}
-	l.fromIndex++
-	return l.rowDone()
+	w.fromIndex++
+	return w.rowDone()
 }
 
 func (pr *printer) valuesFor(s *shape) [][]byte {
@@ -60,8 +60,8 @@ func (pr *printer) valuesFor(s *shape) [][]byte {
 }
 
 // print appends a whole line to the output, or nothing.
-func (l *lane) print(p *part, values [][]byte, picks []int) error {
-	text, format := l.text, l.request.Format
+func (w *worker) print(p *part, values [][]byte, picks []int) error {
+	text, format := w.text, w.request.Format
 	for i, pick := range picks {
 		if i > 0 {
 			text = append(text, format.Delimiter())
@@ -70,31 +70,31 @@ func (l *lane) print(p *part, values [][]byte, picks []int) error {
 			text = format.AppendNull(text)
 			continue
 		}
-		c, start := &l.columns[i], len(text)
+		c, start := &w.columns[i], len(text)
 		data, err := values[pick], error(nil)
 		if c.typ.Storage.Len == tuple.Varlena {
-			data, err = l.unwrap(p, data)
+			data, err = w.unwrap(p, data)
 		}
 		if err == nil {
 			text, err = c.typ.Append(text, data)
 		}
 		if err != nil {
-			return fmt.Errorf("column %s: %w", l.quote(c.name), err)
+			return fmt.Errorf("column %s: %w", w.quote(c.name), err)
 		}
 		if c.framed {
 			text = format.Frame(text, start, len(picks) == 1)
 		}
 	}
-	l.text = append(text, '\n')
+	w.text = append(text, '\n')
 	return nil
 }
 
 // unwrap returns the data of a variable-length value, valid until the next call.
-func (l *lane) unwrap(p *part, stored []byte) ([]byte, error) {
+func (w *worker) unwrap(p *part, stored []byte) ([]byte, error) {
 	if data, ok := toast.Plain(stored); ok {
 		return data, nil
 	} else if !toast.IsExternal(stored) {
-		return toast.Inline(stored, &l.scratch)
+		return toast.Inline(stored, &w.scratch)
 	}
 	pointer, err := toast.DecodePointer(stored)
 	var data []byte
@@ -107,7 +107,7 @@ func (l *lane) unwrap(p *part, stored []byte) ([]byte, error) {
 	case p.toastLost != nil:
 		err = p.toastLost
 	default:
-		data, err = l.toasterFor(p).fetch(pointer, &l.scratch)
+		data, err = w.toasterFor(p).fetch(pointer, &w.scratch)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("TOAST value %d: %w", pointer.Value, err)
@@ -115,13 +115,13 @@ func (l *lane) unwrap(p *part, stored []byte) ([]byte, error) {
 	return data, nil
 }
 
-func (l *lane) toasterFor(p *part) *toaster {
-	if i := slices.IndexFunc(l.toasters, func(t *toaster) bool { return t.part == p }); i >= 0 {
-		return l.toasters[i]
+func (w *worker) toasterFor(p *part) *toaster {
+	if i := slices.IndexFunc(w.toasters, func(t *toaster) bool { return t.part == p }); i >= 0 {
+		return w.toasters[i]
 	}
-	l.closeToasters(maxToasters - 1)
-	l.toasters = slices.Insert(l.toasters, 0, newToaster(l.ctx, p, max(l.pins()/maxToasters, 1)))
-	return l.toasters[0]
+	w.closeToasters(maxToasters - 1)
+	w.toasters = slices.Insert(w.toasters, 0, newToaster(w.ctx, p, max(w.pins()/maxToasters, 1)))
+	return w.toasters[0]
 }
 
 // closeToasters closes all toasters but the latest few.

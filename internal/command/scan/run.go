@@ -30,23 +30,23 @@ type Result struct {
 	Table, Index, Toast, VisibilityMap, Catalog readstream.Stats
 }
 
-// maxLanes is as many as one writer keeps up with.
-const maxLanes = 8
+// maxWorkers is as many as one writer keeps up with.
+const maxWorkers = 8
 
-// run is the state that a plan's lanes share.
+// run is the state that a plan's workers share.
 type run struct {
 	*Plan
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	lanes  int
-	limit  int64 // rows still wanted; with a limit there is one lane
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	workers int
+	limit   int64 // rows still wanted; with a limit there is one worker
 
 	taking  sync.Mutex // guards tickets and the source of units
 	tickets int64
 
 	mu      sync.Mutex   // guards turned, and the reads in result
 	turned  sync.Cond    // turn has moved on, or the run has failed
-	turn    atomic.Int64 // the ticket whose lane may use the fields below
+	turn    atomic.Int64 // the ticket whose worker may use the fields below
 	out     io.Writer
 	result  Result
 	skipped map[pageName]bool
@@ -62,7 +62,7 @@ type pageName struct {
 // Run writes the rows to w. If it fails, w has the whole rows before the
 // failure. The error for damage is a *DamageError, or matches ErrIndexDamaged.
 func (p *Plan) Run(ctx context.Context, w io.Writer) (Result, error) {
-	r := &run{Plan: p, out: w, lanes: p.laneCount(), limit: math.MaxInt64, skipped: map[pageName]bool{}}
+	r := &run{Plan: p, out: w, workers: p.workerCount(), limit: math.MaxInt64, skipped: map[pageName]bool{}}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	defer r.cancel(nil)
 	r.turned.L = &r.mu
@@ -86,29 +86,29 @@ func (p *Plan) Run(ctx context.Context, w io.Writer) (Result, error) {
 	return r.result, err
 }
 
-// laneCount is one more than the CPUs, which stay busy while a lane waits for
+// workerCount is one more than the CPUs, which stay busy while a worker waits for
 // its pages or its turn.
-func (p *Plan) laneCount() int {
+func (p *Plan) workerCount() int {
 	o := &p.cluster.options
 	if p.request.Limit != nil || o.Jobs == 1 {
 		return 1
 	}
-	return min(o.Jobs+1, maxLanes, max(int(o.Memory>>22), 1))
+	return min(o.Jobs+1, maxWorkers, max(int(o.Memory>>22), 1))
 }
 
-// pins is how many pages one of a lane's two streams may hold.
-func (r *run) pins() int { return max(r.cluster.pool.Pages()/4/r.lanes, 1) }
+// pins is how many pages one of a worker's two streams may hold.
+func (r *run) pins() int { return max(r.cluster.pool.Pages()/4/r.workers, 1) }
 
 func (r *run) scan() error {
 	if r.request.Index == "" {
-		return r.runLanes(newTableScan(r).newWorker)
+		return r.runWorkers(newTableScan(r).newReader)
 	}
 	s, err := newIndexScan(r)
 	defer s.close()
 	if err != nil {
 		return err
 	}
-	return r.runLanes(s.newWorker)
+	return r.runWorkers(s.newReader)
 }
 
 func (r *run) writeHeader() error {

@@ -6,15 +6,15 @@
 // whatever could not be done right. [Plan.Run] then writes the rows.
 //
 // A run is cut into units, which are ranges of a table's pages or batches of
-// an index's entries. A few lanes take units in turn, read and print them side
+// an index's entries. A few workers take units in turn, read and print them side
 // by side, and write their output in the order in which they took them:
 //
 //	table ----- page ranges ------------------+
-//	                                          +-> lanes -> output
+//	                                          +-> workers -> output
 //	index -> leaf stream -> batch of entries -+
 //
 // Nothing changes under a scan, so a batch need not visit the heap in key
-// order. Its lane sorts the entries by block, streams each page once, keeps
+// order. Its worker sorts the entries by block, streams each page once, keeps
 // the visible tuples, and prints them in key order.
 package scan
 
@@ -85,7 +85,7 @@ func Open(ctx context.Context, dir *datadir.Dir, o Options) (*Cluster, error) {
 		o.Warn = func(string, ...any) {}
 	}
 	c := &Cluster{dir: dir, options: o, noted: map[string]bool{}, crashed: dir.Control.State != control.ShutDown}
-	err := c.checkSettled(ctx)
+	err := c.checkReplayed(ctx)
 	if err == nil {
 		err = tablespace.CheckOwn(ctx, dir)
 	}

@@ -14,8 +14,8 @@ type tableScan struct {
 
 func newTableScan(r *run) *tableScan { return &tableScan{parts: r.parts} }
 
-type tableWorker struct {
-	*lane
+type tableReader struct {
+	*worker
 	scan *tableScan
 
 	part      *part
@@ -24,9 +24,11 @@ type tableWorker struct {
 	reads     readstream.Stats
 }
 
-func (s *tableScan) newWorker(l *lane) (worker, error) { return &tableWorker{lane: l, scan: s}, nil }
+func (s *tableScan) newReader(w *worker) (unitReader, error) {
+	return &tableReader{worker: w, scan: s}, nil
+}
 
-func (w *tableWorker) take() bool {
+func (w *tableReader) take() bool {
 	s := w.scan
 	for len(s.parts) > 0 && s.next == s.parts[0].heap.blocks {
 		s.parts, s.next = s.parts[1:], 0
@@ -43,11 +45,11 @@ func (w *tableWorker) take() bool {
 	return true
 }
 
-// unitBlocks is how many pages should give about half the output that a lane
-// may hold. A lane that is alone holds none back.
-func (w *tableWorker) unitBlocks() bufpool.Block {
+// unitBlocks is how many pages should give about half the output that a worker
+// may hold. A worker that is alone holds none back.
+func (w *tableReader) unitBlocks() bufpool.Block {
 	heap := w.part.heap.blocks
-	if w.lanes == 1 {
+	if w.workers == 1 {
 		return heap
 	}
 	blocks := bufpool.Block(w.held / 2 / w.cluster.pool.PageSize())
@@ -60,7 +62,7 @@ func (w *tableWorker) unitBlocks() bufpool.Block {
 	return max(blocks, 1)
 }
 
-func (w *tableWorker) source() (readstream.Block, struct{}, bool) {
+func (w *tableReader) source() (readstream.Block, struct{}, bool) {
 	if w.next == w.end {
 		return 0, struct{}{}, false
 	}
@@ -69,7 +71,7 @@ func (w *tableWorker) source() (readstream.Block, struct{}, bool) {
 	return w.next - 1, struct{}{}, true
 }
 
-func (w *tableWorker) work() error {
+func (w *tableReader) work() error {
 	if w.stream == nil {
 		options := readstream.Options{MaxPins: w.pins()}
 		if w.request.Limit == nil {
@@ -82,7 +84,7 @@ func (w *tableWorker) work() error {
 	return w.part.heap.walk(w.stream, w.outcomes, visit, w.check)
 }
 
-func (w *tableWorker) closeStream() {
+func (w *tableReader) closeStream() {
 	if w.stream != nil {
 		w.stream.Close()
 		w.reads.Add(w.stream.Stats())
@@ -90,7 +92,7 @@ func (w *tableWorker) closeStream() {
 	}
 }
 
-func (w *tableWorker) close() readstream.Stats {
+func (w *tableReader) close() readstream.Stats {
 	w.closeStream()
 	return w.reads
 }

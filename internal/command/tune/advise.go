@@ -73,7 +73,7 @@ func (s series) raise(byDefault, most int) choice {
 	return choose(s.at(byDefault), s.between(byDefault, most))
 }
 
-func advise(s *server, v *survey, limits Limits) (list []Advice) {
+func advise(s *server, v *measurements, limits Limits) (list []Advice) {
 	if s.major >= 18 {
 		list = adviseMethod(s, v)
 	}
@@ -88,7 +88,7 @@ func advise(s *server, v *survey, limits Limits) (list []Advice) {
 	return append(list, adviseReadAhead(s, v))
 }
 
-func adviseMethod(s *server, v *survey) []Advice {
+func adviseMethod(s *server, v *measurements) []Advice {
 	workers := v.workers.raise(defaultWorkers, math.MaxInt)
 	method := Advice{Name: "io_method", Value: "worker", Current: s.current("io_method", "worker"), Applies: Restart}
 	if v.ring == nil {
@@ -108,7 +108,7 @@ func adviseMethod(s *server, v *survey) []Advice {
 	return []Advice{method, {"io_workers", strconv.Itoa(workers.value), s.current("io_workers", strconv.Itoa(defaultWorkers)), Reload, reason, workers.noisy}}
 }
 
-func adviseCombining(s *server, v *survey) []Advice {
+func adviseCombining(s *server, v *measurements) []Advice {
 	most := 1024
 	if s.major == 17 {
 		most = 256
@@ -123,7 +123,7 @@ func adviseCombining(s *server, v *survey) []Advice {
 	return list
 }
 
-func adviseConcurrency(s *server, v *survey, name string, byDefault int) Advice {
+func adviseConcurrency(s *server, v *measurements, name string, byDefault int) Advice {
 	c := v.depths.raise(byDefault, math.MaxInt)
 	return Advice{name, strconv.Itoa(c.value), s.current(name, strconv.Itoa(byDefault)), Reload, "Random reads: " + c.reason, c.noisy}
 }
@@ -131,7 +131,7 @@ func adviseConcurrency(s *server, v *survey, name string, byDefault int) Advice 
 // advisePrefetch weighs what prefetching gains against what it wastes. With
 // full_page_writes on, the WAL brings an image of each page that it changes, and
 // the prefetcher still reads many of those pages.
-func advisePrefetch(s *server, v *survey, limits Limits) Advice {
+func advisePrefetch(s *server, v *measurements, limits Limits) Advice {
 	// tolerableWaste is how many times the cost of reading an image from the WAL a needless read may cost.
 	const tolerableWaste = 3
 	a := Advice{Name: "recovery_prefetch", Value: "try", Current: s.current("recovery_prefetch", "try"), Applies: Reload}
@@ -152,7 +152,7 @@ func advisePrefetch(s *server, v *survey, limits Limits) Advice {
 	return a
 }
 
-func adviseReadAhead(s *server, v *survey) Advice {
+func adviseReadAhead(s *server, v *measurements) Advice {
 	a := Advice{Name: "read_ahead_kb", Applies: Kernel}
 	c := choose(v.present, v.windows.between(s.readAheadKB, math.MaxInt))
 	a.Reason, a.Noisy = "A scan by pages, as of the WAL: "+c.reason, c.noisy

@@ -12,7 +12,7 @@ import (
 	"github.com/pgahead/pgahead/internal/command/bench/disk"
 )
 
-// A volume is a model of storage, from which a survey's samples are computed.
+// A volume is a model of storage, from which the samples are computed.
 type volume struct {
 	latency         time.Duration
 	iops, bandwidth float64
@@ -25,8 +25,8 @@ var (
 	flash     = volume{latency: 400 * time.Microsecond, iops: 1e6, bandwidth: 1e10, noise: 0.01, ringBonus: 0.5}
 )
 
-func (m volume) survey(s *server) *survey {
-	v, rng := newSurvey(s), rand.New(rand.NewPCG(1, 1))
+func (m volume) measurements(s *server) *measurements {
+	v, rng := newMeasurements(s), rand.New(rand.NewPCG(1, 1))
 	for _, g := range v.groups() {
 		for _, p := range g.points {
 			size, depth := float64(p.load.Size), float64(p.load.Depth)
@@ -46,9 +46,9 @@ func (m volume) survey(s *server) *survey {
 }
 
 func (m volume) result(s server) *Result {
-	r := &Result{survey: m.survey(&s)}
-	r.Limits = r.survey.limits()
-	r.Advice = advise(&s, r.survey, r.Limits)
+	r := &Result{measured: m.measurements(&s)}
+	r.Limits = r.measured.limits()
+	r.Advice = advise(&s, r.measured, r.Limits)
 	return r
 }
 
@@ -91,7 +91,7 @@ func TestCaps(t *testing.T) {
 	if !l.IOPS.Capped || !l.Bandwidth.Capped || math.Abs(l.IOPS.PerSecond/3000-1) > 0.02 || math.Abs(l.Bandwidth.PerSecond/(125<<20)-1) > 0.02 {
 		t.Errorf("a capped volume gave %+v", l)
 	}
-	burst := cloudDisk.survey(&server{major: 18})
+	burst := cloudDisk.measurements(&server{major: 18})
 	burst.windows.last().samples[0] *= 1.6
 	if l := burst.limits().Bandwidth; !l.Capped || math.Abs(l.PerSecond/(125<<20)-1) > 0.02 {
 		t.Errorf("a capped volume with one burst gave %+v", l)

@@ -20,7 +20,7 @@ type Limit struct {
 // steadiness is how far, as a fraction, the rates under a cap lie from their median.
 const steadiness = 0.05
 
-func (v *survey) limits() Limits {
+func (v *measurements) limits() Limits {
 	deep := append(slices.Clone(v.depths[len(v.depths)-3:]), v.halved)
 	large := append(slices.Clone(v.sizes[1:]), v.windows.last())
 	l := Limits{IOPS: Limit{PerSecond: v.depths.fastest().iops()}, Bandwidth: Limit{PerSecond: large.fastest().rate().Mean}}

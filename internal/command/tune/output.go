@@ -13,7 +13,7 @@ import (
 // Report returns the result as tables: the measurements, then what follows from them.
 func (r *Result) Report() *report.Report {
 	out := &report.Report{Title: "I/O settings for this volume", Started: r.started, Machine: r.machine}
-	for _, g := range r.survey.groups() {
+	for _, g := range r.measured.groups() {
 		t := out.AddTable(g.title,
 			report.Column{Key: "experiment"}, report.Column{Key: "load", Title: "Load"},
 			report.Column{Key: "read_bytes"}, report.Column{Key: "depth"},

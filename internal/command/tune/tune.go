@@ -2,8 +2,8 @@
 // PostgreSQL's I/O settings.
 //
 // It works in three steps. It asks the server's own program what it accepts,
-// measures a survey of loads on a nameless scratch file, and derives advice from
-// the survey by pure functions. A setting leaves the server's default only for a
+// measures a set of loads on a nameless scratch file, and derives advice from
+// the results by pure functions. A setting leaves the server's default only for a
 // gain that is both large and beyond noise.
 package tune
 
@@ -48,9 +48,9 @@ type Result struct {
 	Limits Limits
 	Notes  []string
 
-	survey  *survey
-	machine report.Machine
-	started time.Time
+	measured *measurements
+	machine  report.Machine
+	started  time.Time
 }
 
 // Run measures and advises. An error before the measuring is a [bench.Refusal].
@@ -76,13 +76,13 @@ func Run(ctx context.Context, o Options) (_ *Result, err error) {
 	if err := file.Fill(ctx, scratchBytes, o.Duration/10); err != nil {
 		return nil, err
 	}
-	r.survey = newSurvey(s)
-	if err := r.survey.measure(ctx, file, deadline, o.Progress); err != nil {
+	r.measured = newMeasurements(s)
+	if err := r.measured.measure(ctx, file, deadline, o.Progress); err != nil {
 		return nil, err
 	}
 	r.machine = bench.Describe(o.Dir.Path, s.installs...)
-	r.Limits = r.survey.limits()
-	for _, a := range advise(s, r.survey, r.Limits) {
+	r.Limits = r.measured.limits()
+	for _, a := range advise(s, r.measured, r.Limits) {
 		if why := s.refuses(ctx, a); why != nil {
 			r.notef("%s is left out: %v.", a.Name, why)
 		} else {

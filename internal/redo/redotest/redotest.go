@@ -11,6 +11,7 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/internal/testkit/workload"
@@ -76,8 +77,7 @@ func Replay(t testing.TB, pg pgtest.Install, seed uint64, work func(*workload.Wo
 	w.Crash()
 
 	type address struct {
-		wal.Relation
-		wal.Fork
+		effect.ForkID
 		page.Number
 	}
 	pages, env := map[address]*page.Page{}, &redo.Env{HintsLogged: true}
@@ -85,7 +85,7 @@ func Replay(t testing.TB, pg pgtest.Install, seed uint64, work func(*workload.Wo
 		check(t, rmgr.Check(rec))
 		for i := range rec.Blocks {
 			blk := &rec.Blocks[i]
-			at := address{blk.Relation, blk.Fork, blk.Number}
+			at := address{effect.ForkOf(blk), blk.Number}
 			if pages[at] == nil {
 				if !rmgr.Reads(rec, blk) {
 					continue

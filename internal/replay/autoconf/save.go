@@ -25,7 +25,7 @@ func (f *File) Save(ctx context.Context) (changes []string, err error) {
 		return nil, nil
 	}
 	if !f.tidy {
-		if err := f.settle(ctx, f.then); err != nil {
+		if err := f.commitSide(ctx, f.then); err != nil {
 			return nil, err
 		}
 	}
@@ -40,7 +40,7 @@ func (f *File) Save(ctx context.Context) (changes []string, err error) {
 	}
 	changes = f.describe()
 	f.saved = slices.Clone(f.lines)
-	return changes, f.settle(ctx, next)
+	return changes, f.commitSide(ctx, next)
 }
 
 func (f *File) replace(ctx context.Context, next ownership) error {
@@ -54,8 +54,8 @@ func (f *File) replace(ctx context.Context, next ownership) error {
 	return f.fs.Rename(ctx, staged, f.dir.Join(conf.AutoFile))
 }
 
-// settle leaves a side file that says own, and nothing else of a Save.
-func (f *File) settle(ctx context.Context, own ownership) error {
+// commitSide leaves a side file that says own, and nothing else of a Save.
+func (f *File) commitSide(ctx context.Context, own ownership) error {
 	if err := f.writeSide(ctx, own, nil); err != nil {
 		return err
 	}

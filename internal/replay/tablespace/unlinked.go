@@ -30,7 +30,7 @@ type Lost struct {
 // The catalog is read as a crash or a backup left it, so what cannot be read is
 // no evidence and no error.
 func (s *Set) Unlinked(ctx context.Context) ([]Lost, error) {
-	listed, _ := catalog.Source{Dir: s.dir, Scan: s.scanSettled}.Tablespaces(ctx)
+	listed, _ := catalog.Source{Dir: s.dir, Scan: s.scanCommitted}.Tablespaces(ctx)
 	var lost []Lost
 	for _, t := range listed {
 		if slices.ContainsFunc(s.spaces, func(known backup.Tablespace) bool { return known.OID == t.OID }) {
@@ -48,8 +48,8 @@ func (s *Set) Unlinked(ctx context.Context) ([]Lost, error) {
 	return slices.CompactFunc(lost, func(a, b Lost) bool { return a.OID == b.OID }), ctx.Err()
 }
 
-// scanSettled visits the rows of a small catalog that surely exist.
-func (s *Set) scanSettled(ctx context.Context, _ string, files wal.Relation, visit func(tuple.Heap) error, _ func(error)) error {
+// scanCommitted visits the rows of a small catalog that surely exist.
+func (s *Set) scanCommitted(ctx context.Context, _ string, files wal.Relation, visit func(tuple.Heap) error, _ func(error)) error {
 	data, err := os.ReadFile(s.dir.Join(s.dir.ForkPath(files, wal.MainFork, 0)))
 	if err != nil {
 		return err

@@ -190,20 +190,20 @@ func (m *moment) readDate(fields []string) error {
 	}
 	switch n := m.numbers; {
 	case m.month == 0 && len(n) == 3 && (len(n[0]) > 2 || m.order == "ymd"):
-		return m.settle(n[0], number(n[1]), n[2])
+		return m.setFields(n[0], number(n[1]), n[2])
 	case m.month == 0 && len(n) == 3 && m.order == "dmy":
-		return m.settle(n[2], number(n[1]), n[0])
+		return m.setFields(n[2], number(n[1]), n[0])
 	case m.month == 0 && len(n) == 3:
-		return m.settle(n[2], number(n[0]), n[1])
+		return m.setFields(n[2], number(n[0]), n[1])
 	case m.month != 0 && len(n) == 2 && (len(n[0]) > 2 || len(n[1]) <= 2 && m.order == "ymd"):
-		return m.settle(n[0], int(m.month), n[1])
+		return m.setFields(n[0], int(m.month), n[1])
 	case m.month != 0 && len(n) == 2:
-		return m.settle(n[1], int(m.month), n[0])
+		return m.setFields(n[1], int(m.month), n[0])
 	}
 	return nil
 }
 
-func (m *moment) settle(yearText string, month int, dayText string) error {
+func (m *moment) setFields(yearText string, month int, dayText string) error {
 	year, day := number(yearText), number(dayText)
 	if len(yearText) <= 2 {
 		year = 1970 + (year+30)%100
@@ -228,7 +228,7 @@ func (m *moment) readNumber(match []string) error {
 	case m.hasDate || marked || decimals != "":
 		return fmt.Errorf("the number %s%s has no place in it", digits, decimals)
 	case (n == 6 || n == 8) && len(m.numbers) == 0 && m.month == 0:
-		return m.settle(digits[:n-4], number(digits[n-4:n-2]), digits[n-2:])
+		return m.setFields(digits[:n-4], number(digits[n-4:n-2]), digits[n-2:])
 	}
 	return m.readDate([]string{digits})
 }

@@ -48,7 +48,7 @@ func Look(ctx context.Context, e *aio.Engine, dir string, size wal.SegmentSize, 
 		return Sight{Unreadable: []error{err}}, nil
 	}
 	p := probe{e, size, systemID, h, end}
-	sight, suspects := p.survey(l)
+	sight, suspects := p.byNames(l)
 	var understood string // the last name for which a whole file was read
 	for _, f := range suspects {
 		if f.IsSegment() && len(sight.Continues)+len(sight.Unreadable) >= enoughFindings {
@@ -96,8 +96,8 @@ func timelineOf(name string) wal.Timeline {
 	return wal.Timeline(n)
 }
 
-// survey goes by names alone, and returns the files that have to be opened.
-func (p probe) survey(l layout) (sight Sight, suspects []File) {
+// byNames goes by names alone, and returns the files that have to be opened.
+func (p probe) byNames(l layout) (sight Sight, suspects []File) {
 	seen := map[wal.Timeline]bool{}
 	newest := p.history[len(p.history)-1].Timeline
 	from := p.size.Name(0, p.end)[8:]

@@ -26,7 +26,7 @@ const maxCommand = 1023 - 22 - 17
 // WAL that pgahead saw, and then a vanished directory stops no server.
 // The withheld segments count as absent.
 func RestoreCommand(path string, handedOver bool, withheld ...string) string {
-	needs, _ := surveyForms(path)
+	needs, _ := leastScript(path)
 	needs.withheld = withheld
 	return fit(needs, handedOver).String()
 }
@@ -55,8 +55,8 @@ func fit(needs script, handedOver bool) script {
 	return s
 }
 
-// surveyForms returns the least script that reads what an archive holds now.
-func surveyForms(path string) (script, error) {
+// leastScript returns the least script that reads what an archive holds now.
+func leastScript(path string) (script, error) {
 	if abs, err := filepath.Abs(path); err == nil {
 		path = abs
 	}
@@ -139,7 +139,7 @@ func Uncut(command string, v wal.Version) string {
 // CheckRestoreCommand reports why a server of that version on this machine could
 // not use the command that RestoreCommand makes for path.
 func CheckRestoreCommand(path string, v wal.Version) error {
-	needs, err := surveyForms(path)
+	needs, err := leastScript(path)
 	if over := len(fit(needs, false).String()) - maxCommand; over > 0 && v == 15 {
 		return fmt.Errorf("the path %s is %d bytes too long for the server's restore_command: use a shorter link to it", path, over)
 	} else if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/redotest"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
@@ -90,8 +91,7 @@ func typeOf(rec *wal.Record) string { return rec.Rmgr.String() + "/" + rmgr.Type
 // and if the page is neither replaced later nor missing from recovered.
 func noteTypes(t *testing.T, covered map[string]bool, crashed, recovered *pgtest.Cluster) {
 	type address struct {
-		wal.Relation
-		wal.Fork
+		effect.ForkID
 		page.Number
 	}
 	shapedBy := map[address]map[string]bool{}
@@ -102,7 +102,7 @@ func noteTypes(t *testing.T, covered map[string]bool, crashed, recovered *pgtest
 		}
 		for i := range rec.Blocks {
 			blk := &rec.Blocks[i]
-			at := address{blk.Relation, blk.Fork, blk.Number}
+			at := address{effect.ForkOf(blk), blk.Number}
 			if shapedBy[at] == nil || rmgr.Overwrites(blk) {
 				shapedBy[at] = map[string]bool{}
 			}

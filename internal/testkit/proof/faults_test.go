@@ -54,32 +54,32 @@ func (f *fault) isNow(c aio.Call) bool {
 // mayPass reports whether a run may succeed in spite of the fault. What was read
 // ahead may not be needed, and a copy does for a link. The rescue of a consumed
 // file is tried twice, but a second sync proves nothing.
-func (f *fault) mayPass(p *patient) bool {
+func (f *fault) mayPass(p *crashFixture) bool {
 	kind := f.call.Kind
 	return kind == aio.Read || kind == aio.Open || kind == durable.LinkCall || p.consumes && f.repeated && kind != aio.Fsync
 }
 
-// suffer recovers from the start with one fault, and judges what is left.
-func (p *patient) suffer(t *testing.T, f *fault) {
+// inject recovers from the start with one fault, and checks what is left.
+func (p *crashFixture) inject(t *testing.T, f *fault) {
 	t.Helper()
-	p.become(t, p.before)
+	p.reset(t, p.before)
 	err := p.recoverThrough(t, f.intercept)
 	switch {
 	case f.hit == "":
-		noError(t, err)
+		must(t, err)
 	case err == nil && !f.mayPass(p):
 		t.Errorf("%s went unreported", f.hit)
 	case err != nil && !errors.Is(err, f.errno):
 		t.Errorf("%s was reported as: %v", f.hit, err)
 	}
-	p.judge(t, p.read(t), f.hit)
+	p.checkRecovers(t, p.read(t), f.hit)
 }
 
 // count returns how many calls of a whole run the fault could befall.
-func (p *patient) count(t *testing.T, errno syscall.Errno, names bool) int {
+func (p *crashFixture) count(t *testing.T, errno syscall.Errno, names bool) int {
 	f := &fault{errno: errno, names: names}
-	p.become(t, p.before)
-	noError(t, p.recoverThrough(t, f.intercept))
+	p.reset(t, p.before)
+	must(t, p.recoverThrough(t, f.intercept))
 	return f.seen
 }
 
@@ -91,7 +91,7 @@ func TestFaultsLoseNoFetchedFile(t *testing.T) {
 	failInTurn(t, smallRestored(t, pgtest.Newest(t), fromMove, seed%2 == 1), rand.New(rand.NewPCG(seed, 0)))
 }
 
-func failInTurn(t *testing.T, p *patient, random *rand.Rand) {
+func failInTurn(t *testing.T, p *crashFixture, random *rand.Rand) {
 	for _, class := range []struct {
 		errno       syscall.Errno
 		names       bool
@@ -102,15 +102,15 @@ func failInTurn(t *testing.T, p *patient, random *rand.Rand) {
 			t.Errorf("%+v: only %d calls went through the interceptor", class, calls)
 		}
 		for _, n := range sample(t, random, calls, class.some) {
-			p.suffer(t, &fault{errno: class.errno, names: class.names, number: 1 + n})
+			p.inject(t, &fault{errno: class.errno, names: class.names, number: 1 + n})
 		}
-		t.Logf("%+v: %d calls, and %d different directories so far", class, calls, len(p.judged))
+		t.Logf("%+v: %d calls, and %d different directories so far", class, calls, len(p.checked))
 	}
 }
 
-func (p *patient) fillDiskAtRandom(t *testing.T, random *rand.Rand, trials int) {
+func (p *crashFixture) fillDiskAtRandom(t *testing.T, random *rand.Rand, trials int) {
 	calls := p.count(t, syscall.ENOSPC, false)
 	for range trials {
-		p.suffer(t, &fault{errno: syscall.ENOSPC, number: 1 + random.IntN(calls)})
+		p.inject(t, &fault{errno: syscall.ENOSPC, number: 1 + random.IntN(calls)})
 	}
 }

@@ -16,13 +16,13 @@ import (
 
 // killAtRandom ends the real program with SIGKILL, at a seeded fraction of the
 // time that a whole run takes. Every third time it kills the next run too.
-func (p *patient) killAtRandom(t *testing.T, random *rand.Rand, trials int) {
+func (p *crashFixture) killAtRandom(t *testing.T, random *rand.Rand, trials int) {
 	whole, _ := p.runFor(t, time.Hour)
 	for done, tries := 0, 0; done < trials; tries++ {
 		if tries > 20*trials {
 			t.Fatalf("only %d of %d kills found the program at work", done, tries)
 		}
-		p.become(t, p.before)
+		p.reset(t, p.before)
 		fraction := random.Float64()
 		ran, killed := p.runFor(t, time.Duration(fraction*float64(whole)))
 		if !killed {
@@ -33,19 +33,19 @@ func (p *patient) killAtRandom(t *testing.T, random *rand.Rand, trials int) {
 			p.runFor(t, time.Duration(random.Float64()*float64(whole)))
 		}
 		if left := p.read(t); p.isChanged(left) {
-			p.judge(t, left, fmt.Sprintf("a kill at %.0f%% of %v", 100*fraction, whole))
+			p.checkRecovers(t, left, fmt.Sprintf("a kill at %.0f%% of %v", 100*fraction, whole))
 			done++
 		}
 	}
 }
 
 // runFor runs pgahead recover, and kills it if it outlasts the limit.
-func (p *patient) runFor(t *testing.T, limit time.Duration) (ran time.Duration, killed bool) {
+func (p *crashFixture) runFor(t *testing.T, limit time.Duration) (ran time.Duration, killed bool) {
 	p.Give()
 	cmd := pgtest.Command(t, "recover", "-D", p.Dir, "--memory", "32MB")
 	var output strings.Builder
 	cmd.Stderr, cmd.WaitDelay = &output, time.Second
-	noError(t, cmd.Start())
+	must(t, cmd.Start())
 	start := time.Now()
 	defer time.AfterFunc(limit, func() { cmd.Process.Kill() }).Stop()
 	err := cmd.Wait()
@@ -56,7 +56,7 @@ func (p *patient) runFor(t *testing.T, limit time.Duration) (ran time.Duration, 
 }
 
 // isChanged reports whether a run got as far as a database's files.
-func (p *patient) isChanged(left tree) bool {
+func (p *crashFixture) isChanged(left tree) bool {
 	for name, e := range left {
 		if old, ok := p.before[name]; strings.HasPrefix(name, "base/") && !(ok && bytes.Equal(e.data, old.data)) {
 			return true
@@ -80,7 +80,7 @@ func TestMoreRelationsThanDescriptors(t *testing.T) {
 
 	cmd := pgtest.Command(t, "recover", "-D", c.Dir)
 	sh, err := exec.LookPath("sh")
-	noError(t, err)
+	must(t, err)
 	cmd.Path, cmd.Args = sh, append([]string{"sh", "-c", `ulimit -n 1024 && exec "$@"`, "sh"}, cmd.Args...)
 	if out := pgtest.Capture(t, cmd); out.Status != 0 {
 		t.Fatalf("recover: status %d\n%s", out.Status, out.Stderr)

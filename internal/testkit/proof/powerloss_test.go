@@ -39,9 +39,9 @@ func momentOf(c aio.Call, name string) (m moment, ok bool) {
 	return otherSync, true
 }
 
-// A blackout follows one run, and collects what a loss of power would have left.
-type blackout struct {
-	*platter
+// A powerLoss follows one run, and collects what a loss of power would have left.
+type powerLoss struct {
+	*simulatedDisk
 	random *rand.Rand
 	chosen [moments][]int
 
@@ -56,7 +56,7 @@ type outcome struct {
 	what string
 }
 
-func (b *blackout) intercept(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
+func (b *powerLoss) intercept(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
 	name, inside := strings.CutPrefix(c.Path, b.root)
 	m, matters := momentOf(c, name)
 	marks := c.Kind == aio.Open && c.Flag&syscall.O_DIRECTORY != 0
@@ -84,7 +84,7 @@ func (b *blackout) intercept(c aio.Call, next func(aio.Call) (int, error)) (int,
 
 // changeNames comes before a call, and its result after. The worst that can
 // follow is that this call lasts and nothing else that is unsynced.
-func (b *blackout) changeNames(paths []string, chosen bool, what string) (after func()) {
+func (b *powerLoss) changeNames(paths []string, chosen bool, what string) (after func()) {
 	for _, path := range paths {
 		b.notice(path)
 	}
@@ -96,7 +96,7 @@ func (b *blackout) changeNames(paths []string, chosen bool, what string) (after 
 }
 
 // syncPath tears what is unsynced just before a sync, and loses it just after.
-func (b *blackout) syncPath(path string, chosen bool, what string) {
+func (b *powerLoss) syncPath(path string, chosen bool, what string) {
 	if chosen {
 		b.outcomes = append(b.outcomes, outcome{b.cut(b.random, 0.5), "writes torn before " + what})
 	}
@@ -110,13 +110,13 @@ func (b *blackout) syncPath(path string, chosen bool, what string) {
 }
 
 // losePower recovers once to count the moments of each kind, and once more to
-// judge what a loss of power would have left at those that pick picks, and at
+// check what a loss of power would have left at those that pick picks, and at
 // the end.
-func (p *patient) losePower(t *testing.T, random *rand.Rand, pick func(m moment, count int) []int) {
+func (p *crashFixture) losePower(t *testing.T, random *rand.Rand, pick func(m moment, count int) []int) {
 	var mu sync.Mutex
 	var counts [moments]int
-	p.become(t, p.before)
-	noError(t, p.recoverThrough(t, func(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
+	p.reset(t, p.before)
+	must(t, p.recoverThrough(t, func(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
 		name, inside := strings.CutPrefix(c.Path, p.Dir)
 		if m, ok := momentOf(c, name); ok && inside {
 			mu.Lock()
@@ -126,32 +126,32 @@ func (p *patient) losePower(t *testing.T, random *rand.Rand, pick func(m moment,
 		return next(c)
 	}))
 
-	p.become(t, p.before)
-	b := &blackout{platter: newPlatter(t, p.Dir), random: random}
+	p.reset(t, p.before)
+	b := &powerLoss{simulatedDisk: newSimulatedDisk(t, p.Dir), random: random}
 	defer b.close()
 	for m := range moments {
 		b.chosen[m] = pick(m, counts[m])
 	}
-	noError(t, p.recoverThrough(t, b.intercept))
+	must(t, p.recoverThrough(t, b.intercept))
 	last := b.cut(random, 0)
 	if control := "global/pg_control"; bytes.Equal(last[control].data, p.before[control].data) {
 		t.Error("the finished run had not synced pg_control")
 	}
 	for _, o := range append(b.outcomes, outcome{last, "writes lost after the run"}) {
-		p.judge(t, o.left, o.what)
+		p.checkRecovers(t, o.left, o.what)
 	}
-	t.Logf("%v moments, and %d different directories", counts, len(p.judged))
+	t.Logf("%v moments, and %d different directories", counts, len(p.checked))
 }
 
 func TestPowerFailsAtEachSync(t *testing.T) {
 	some := [moments]int{controlSync: 3, nameChange: 6, otherSync: 4, relationSync: 1}
-	eachSmall(t, func(t *testing.T, p *patient, random *rand.Rand) {
+	eachSmall(t, func(t *testing.T, p *crashFixture, random *rand.Rand) {
 		p.losePower(t, random, func(m moment, count int) []int { return sample(t, random, count, some[m]) })
 	})
 }
 
 // losePowerAtRandom shares its trials out among the kinds of moment.
-func (p *patient) losePowerAtRandom(t *testing.T, random *rand.Rand, trials int) {
+func (p *crashFixture) losePowerAtRandom(t *testing.T, random *rand.Rand, trials int) {
 	first := moment(random.IntN(int(moments)))
 	p.losePower(t, random, func(m moment, count int) []int {
 		share := (trials + int((m+first)%moments)) / int(moments)

@@ -33,10 +33,10 @@ func (tr tree) fingerprint(seed maphash.Seed) (sum uint64) {
 	return sum
 }
 
-// A stage is a directory without links that takes on one tree after another.
+// A workDir is a directory without links that takes on one tree after another.
 // It dates back each file that it has read or written, and so needs to touch
 // only those that have changed since.
-type stage struct {
+type workDir struct {
 	dir   string
 	known map[string]knownFile
 }
@@ -50,9 +50,9 @@ var longAgo = time.Unix(1e9, 0)
 
 func inodeOf(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
 
-func (s *stage) read(t testing.TB) tree {
+func (s *workDir) read(t testing.TB) tree {
 	tr := tree{}
-	noError(t, filepath.Walk(s.dir, func(path string, info fs.FileInfo, err error) error {
+	must(t, filepath.Walk(s.dir, func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == s.dir {
 			return err
 		}
@@ -65,7 +65,7 @@ func (s *stage) read(t testing.TB) tree {
 			tr[name] = entry{data: known.data}
 		default:
 			data, err := os.ReadFile(path)
-			noError(t, err)
+			must(t, err)
 			tr[name] = entry{data: data}
 			s.note(t, name, data)
 		}
@@ -74,22 +74,22 @@ func (s *stage) read(t testing.TB) tree {
 	return tr
 }
 
-func (s *stage) note(t testing.TB, name string, data []byte) {
+func (s *workDir) note(t testing.TB, name string, data []byte) {
 	path := filepath.Join(s.dir, name)
-	noError(t, os.Chtimes(path, longAgo, longAgo))
+	must(t, os.Chtimes(path, longAgo, longAgo))
 	info, err := os.Stat(path)
-	noError(t, err)
+	must(t, err)
 	if s.known == nil {
 		s.known = map[string]knownFile{}
 	}
 	s.known[name] = knownFile{inodeOf(info), data}
 }
 
-func (s *stage) become(t testing.TB, want tree) {
+func (s *workDir) reset(t testing.TB, want tree) {
 	have := s.read(t)
 	for name := range have {
 		if _, ok := want[name]; !ok {
-			noError(t, os.RemoveAll(filepath.Join(s.dir, name)))
+			must(t, os.RemoveAll(filepath.Join(s.dir, name)))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(want)) {
@@ -97,18 +97,11 @@ func (s *stage) become(t testing.TB, want tree) {
 		switch old, ok := have[name]; {
 		case ok && bytes.Equal(old.data, e.data):
 		case e.dir:
-			noError(t, os.Mkdir(path, 0o700))
+			must(t, os.Mkdir(path, 0o700))
 		default:
-			noError(t, os.RemoveAll(path)) // it may have a second name
-			noError(t, os.WriteFile(path, e.data, 0o600))
+			must(t, os.RemoveAll(path)) // it may have a second name
+			must(t, os.WriteFile(path, e.data, 0o600))
 			s.note(t, name, e.data)
 		}
-	}
-}
-
-func noError(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

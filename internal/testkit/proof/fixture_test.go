@@ -18,31 +18,31 @@ import (
 	"github.com/pgahead/pgahead/recovery"
 )
 
-// A patient is a cluster that needs recovery, and that a test interrupts the
+// A crashFixture is a cluster that needs recovery, and that a test interrupts the
 // recovery of over and over.
-type patient struct {
+type crashFixture struct {
 	*pgtest.Cluster
-	stage
+	workDir
 	before    tree
 	reference string           // PostgreSQL's own recovery of before
 	prepared  []string         // the prepared transactions that it found
 	options   recovery.Options // its source, which a test that runs as root has to name itself, and its ending
 	consumes  bool             // as its source does
 
-	seed   maphash.Seed
-	judged map[uint64]bool
+	seed    maphash.Seed
+	checked map[uint64]bool
 }
 
-func newPatient(t *testing.T, c *pgtest.Cluster) *patient {
+func newFixture(t *testing.T, c *pgtest.Cluster) *crashFixture {
 	reference := c.Copy()
 	reference.Open()
 	resetLostSequences(t, reference)
-	p := &patient{Cluster: c, stage: stage{dir: c.Dir}, reference: reference.Dir, seed: maphash.MakeSeed(), judged: map[uint64]bool{}}
+	p := &crashFixture{Cluster: c, workDir: workDir{dir: c.Dir}, reference: reference.Dir, seed: maphash.MakeSeed(), checked: map[uint64]bool{}}
 	p.before, p.prepared = p.read(t), preparedIn(reference.Log())
 	return p
 }
 
-// A small patient has a little of everything that recovery writes, in few
+// A small fixture has a little of everything that recovery writes, in few
 // enough operations that a test can spoil each in turn.
 var (
 	smallPast = []string{
@@ -59,11 +59,11 @@ var (
 	}
 )
 
-func smallCrashed(t *testing.T, pg pgtest.Install) *patient {
+func smallCrashed(t *testing.T, pg pgtest.Install) *crashFixture {
 	c := pgtest.Start(t, pg, "track_commit_timestamp=on")
 	c.Exec(slices.Concat(smallPast, smallWork)...)
 	c.Crash()
-	return newPatient(t, c)
+	return newFixture(t, c)
 }
 
 // A source is a way for a restore to get its WAL from an archive.
@@ -89,7 +89,7 @@ var (
 
 // smallRestored is a base backup with several segments and a checkpoint before
 // its target. Past that lies a change that must never be replayed.
-func smallRestored(t *testing.T, pg pgtest.Install, from source, promote bool) *patient {
+func smallRestored(t *testing.T, pg pgtest.Install, from source, promote bool) *crashFixture {
 	// With checksums, the server's own replay is no reference before 15.2.
 	c := pgtest.New(t, pg, pgtest.Options{NoChecksums: pg.Major == 15 && pg.Minor < 2, Settings: []string{"track_commit_timestamp=on"}})
 	archive := c.Archive()
@@ -108,15 +108,15 @@ func smallRestored(t *testing.T, pg pgtest.Install, from source, promote bool) *
 	return p
 }
 
-func newRestored(t *testing.T, base *pgtest.Cluster, archive string, from source, settings ...string) *patient {
+func newRestored(t *testing.T, base *pgtest.Cluster, archive string, from source, settings ...string) *crashFixture {
 	options := from.options(archive)
 	if from.consumes {
-		noError(t, pgserver.CopyTree(t.Context(), archive, base.Path("staged")))
+		must(t, pgserver.CopyTree(t.Context(), archive, base.Path("staged")))
 	}
 	command := cmp.Or(options.RestoreCommand, pgserver.RestoreCommand(archive))
 	base.Configure(append(settings, "archive_mode=off", "restore_command="+command)...)
 	base.WriteFile("recovery.signal", "")
-	p := newPatient(t, base)
+	p := newFixture(t, base)
 	p.options, p.consumes = options, from.consumes
 	return p
 }
@@ -124,10 +124,10 @@ func newRestored(t *testing.T, base *pgtest.Cluster, archive string, from source
 // eachSmall runs f on a crash, and on a restore from each source with each
 // ending. The soak does so on every release. Otherwise the crash is on the
 // newest, and the seed deals the releases out to the restores.
-func eachSmall(t *testing.T, f func(*testing.T, *patient, *rand.Rand)) {
+func eachSmall(t *testing.T, f func(*testing.T, *crashFixture, *rand.Rand)) {
 	_, soak := soakTrials(t)
 	seed, releases := firstSeed(t), pgtest.All(t)
-	run := func(name string, installs []pgtest.Install, build func(*testing.T, pgtest.Install) *patient) {
+	run := func(name string, installs []pgtest.Install, build func(*testing.T, pgtest.Install) *crashFixture) {
 		t.Run(name, func(t *testing.T) {
 			pgtest.Each(t, installs, func(t *testing.T, pg pgtest.Install) { f(t, build(t, pg), rand.New(rand.NewPCG(seed, 0))) })
 		})
@@ -145,7 +145,7 @@ func eachSmall(t *testing.T, f func(*testing.T, *patient, *rand.Rand)) {
 				installs = releases[turn%uint64(len(releases)):][:1]
 				turn += 3 // prime to the number of releases, so old minor ones come up
 			}
-			run(from.name+"-"+ending, installs, func(t *testing.T, pg pgtest.Install) *patient {
+			run(from.name+"-"+ending, installs, func(t *testing.T, pg pgtest.Install) *crashFixture {
 				return smallRestored(t, pg, from, ending == "promote")
 			})
 			if testing.Short() {
@@ -174,18 +174,18 @@ func scenesWithout(names ...string) []string {
 	return slices.DeleteFunc(workload.Scenes(), func(s string) bool { return slices.Contains(names, s) })
 }
 
-// crashedPatient was killed in the midst of the seeded workload.
-func crashedPatient(t *testing.T, pg pgtest.Install, seed uint64) *patient {
+// crashedFixture was killed in the midst of the seeded workload.
+func crashedFixture(t *testing.T, pg pgtest.Install, seed uint64) *crashFixture {
 	w := workload.New(t, pg, seed, sturdy...)
 	w.Start()
 	w.Play(scenesWithout("server", "database")...)
 	w.Interrupt()
 	w.Crash()
-	return newPatient(t, w.Cluster)
+	return newFixture(t, w.Cluster)
 }
 
-// restoredPatient is a base backup with the seeded workload in its archive.
-func restoredPatient(t *testing.T, pg pgtest.Install, seed uint64) *patient {
+// restoredFixture is a base backup with the seeded workload in its archive.
+func restoredFixture(t *testing.T, pg pgtest.Install, seed uint64) *crashFixture {
 	w := workload.New(t, pg, seed, sturdy...)
 	archive := w.Archive()
 	w.Start()
@@ -200,7 +200,7 @@ func restoredPatient(t *testing.T, pg pgtest.Install, seed uint64) *patient {
 
 // TestInterruptedWorkload kills the recovery of the seeded workload, fills its
 // disk and cuts its power. PGAHEAD_KILLS sets the number of kills, and every
-// ten of them get a new seed, in turn on each version and kind of patient.
+// ten of them get a new seed, in turn on each version and kind of fixture.
 func TestInterruptedWorkload(t *testing.T) {
 	kills, majors := 4, pgtest.Majors(t)
 	if n, soak := soakTrials(t); soak {
@@ -208,15 +208,15 @@ func TestInterruptedWorkload(t *testing.T) {
 	} else if testing.Short() {
 		kills = 2
 	}
-	patients := max(2, kills/10)
-	for i := range patients {
-		seed, kind, build := firstSeed(t)+uint64(i), "crashed", crashedPatient
+	fixtures := max(2, kills/10)
+	for i := range fixtures {
+		seed, kind, build := firstSeed(t)+uint64(i), "crashed", crashedFixture
 		if seed%2 == 0 {
-			kind, build = "restored", restoredPatient
+			kind, build = "restored", restoredFixture
 		}
 		pg := majors[(seed+seed/uint64(len(majors)))%uint64(len(majors))]
 		t.Run(fmt.Sprintf("%s/%s/seed%d", pg, kind, seed), func(t *testing.T) {
-			p, random, share := build(t, pg, seed), rand.New(rand.NewPCG(seed, 0)), (kills+i)/patients
+			p, random, share := build(t, pg, seed), rand.New(rand.NewPCG(seed, 0)), (kills+i)/fixtures
 			p.killAtRandom(t, random, share)
 			p.fillDiskAtRandom(t, random, max(1, share/3))
 			p.losePowerAtRandom(t, random, max(1, share/3))
@@ -231,7 +231,7 @@ func soakTrials(t *testing.T) (n int, soak bool) {
 
 // recoverThrough recovers the directory as it is, with intercept between
 // pgahead and the disk. Syncs stop there, since no test cuts the real power.
-func (p *patient) recoverThrough(t *testing.T, intercept aio.Interceptor) error {
+func (p *crashFixture) recoverThrough(t *testing.T, intercept aio.Interceptor) error {
 	config := aio.Config{Intercept: func(c aio.Call, next func(aio.Call) (int, error)) (int, error) {
 		if c.Kind == aio.Fsync {
 			next = func(aio.Call) (int, error) { return 0, nil }
@@ -247,17 +247,17 @@ func (p *patient) recoverThrough(t *testing.T, intercept aio.Interceptor) error 
 	return err
 }
 
-// judge holds what an interruption left to both promises: PostgreSQL alone
+// checkRecovers holds what an interruption left to both promises: PostgreSQL alone
 // recovers it to the reference's bytes, and so does a second run of pgahead.
-func (p *patient) judge(t *testing.T, left tree, what string) {
+func (p *crashFixture) checkRecovers(t *testing.T, left tree, what string) {
 	t.Helper()
 	key := left.fingerprint(p.seed)
-	if p.judged[key] {
+	if p.checked[key] {
 		return
 	}
-	p.judged[key] = true
+	p.checked[key] = true
 
-	p.become(t, left)
+	p.reset(t, left)
 	p.Give()
 	if err := p.Cluster.Cluster.Open(t.Context()); err == nil {
 		// No record repairs a torn page of a free space map. The server
@@ -267,7 +267,7 @@ func (p *patient) judge(t *testing.T, left tree, what string) {
 		t.Fatalf("%s, then PostgreSQL alone: %v", what, err)
 	}
 
-	p.become(t, left)
+	p.reset(t, left)
 	if err := p.recoverThrough(t, nil); err != nil {
 		t.Fatalf("%s, then a second recover: %v", what, err)
 	}
@@ -278,7 +278,7 @@ func (p *patient) judge(t *testing.T, left tree, what string) {
 // mayRefuse reports whether the server's refusal to start came at one of the
 // two moments when it may: in the midst of a promotion, or when pg_control has
 // moved and a prepared transaction's file lacks the name that goes with it.
-func (p *patient) mayRefuse(left tree) bool {
+func (p *crashFixture) mayRefuse(left tree) bool {
 	if _, promoting := left["pgahead.promotion"]; promoting && strings.Contains(p.Log(), "FATAL:") {
 		return true
 	}
@@ -287,7 +287,7 @@ func (p *patient) mayRefuse(left tree) bool {
 		strings.Contains(p.Log(), `FATAL:  could not open file "pg_twophase/`)
 }
 
-func (p *patient) compare(t *testing.T, what string, allowed ...diff.Kind) {
+func (p *crashFixture) compare(t *testing.T, what string, allowed ...diff.Kind) {
 	t.Helper()
 	// A server can have a transaction's file and yet run without it.
 	if got := preparedIn(p.Log()); !slices.Equal(got, p.prepared) {
@@ -295,7 +295,7 @@ func (p *patient) compare(t *testing.T, what string, allowed ...diff.Kind) {
 	}
 	resetLostSequences(t, p.Cluster) // the server has had the last word here too
 	result, err := diff.Run(t.Context(), p.Dir, p.reference, diff.Options{})
-	noError(t, err)
+	must(t, err)
 	result.Differences = slices.DeleteFunc(result.Differences, func(d diff.Difference) bool { return slices.Contains(allowed, d.Kind) })
 	if err := result.Err(); err != nil {
 		t.Fatalf("%s: %v", what, err)

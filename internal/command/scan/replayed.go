@@ -18,9 +18,9 @@ import (
 // not yet what a server would show.
 var ErrNeedsRecovery = errors.New("has WAL still to replay")
 
-// checkSettled accepts a directory that was shut down cleanly, or whose log
+// checkReplayed accepts a directory that was shut down cleanly, or whose log
 // ends with the shutdown checkpoint that pg_control names, as recover leaves it.
-func (c *Cluster) checkSettled(ctx context.Context) error {
+func (c *Cluster) checkReplayed(ctx context.Context) error {
 	if err := c.dir.CheckStopped(); err != nil {
 		return err
 	}

@@ -14,11 +14,11 @@ import (
 	"testing"
 )
 
-// A platter follows what a disk would hold if the power went. A file's content
+// A simulatedDisk follows what a disk would hold if the power went. A file's content
 // and a directory's names are safe as of their last sync. Of what came later,
 // any sector or length may be old or new, and any creation, rename or removal
 // may be lost, whatever became of those to other names.
-type platter struct {
+type simulatedDisk struct {
 	t       *testing.T
 	root    string
 	nodes   map[uint64]*node // by inode
@@ -43,20 +43,20 @@ type place struct {
 	name string
 }
 
-func newPlatter(t *testing.T, root string) *platter {
-	d := &platter{t: t, root: root, nodes: map[uint64]*node{}}
+func newSimulatedDisk(t *testing.T, root string) *simulatedDisk {
+	d := &simulatedDisk{t: t, root: root, nodes: map[uint64]*node{}}
 	d.syncAll()
 	return d
 }
 
-func (d *platter) close() {
+func (d *simulatedDisk) close() {
 	for _, n := range d.nodes {
 		n.file.Close()
 	}
 }
 
 // find returns nil for a path that has gone.
-func (d *platter) find(path string) *node {
+func (d *simulatedDisk) find(path string) *node {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil
@@ -75,8 +75,8 @@ func (d *platter) find(path string) *node {
 	return n
 }
 
-// notice records what has become of some paths, as one change.
-func (d *platter) notice(paths ...string) {
+// notice records what has reset of some paths, as one change.
+func (d *simulatedDisk) notice(paths ...string) {
 	c := change{}
 	for _, path := range paths {
 		at := place{d.find(filepath.Dir(path)), filepath.Base(path)}
@@ -95,7 +95,7 @@ func (d *platter) notice(paths ...string) {
 
 // noticeIn finds what else has changed in a directory: the files that were
 // created, and the work of a restore_command.
-func (d *platter) noticeIn(path string, deep bool) {
+func (d *simulatedDisk) noticeIn(path string, deep bool) {
 	n := d.find(path)
 	if n == nil {
 		return
@@ -116,7 +116,7 @@ func (d *platter) noticeIn(path string, deep bool) {
 
 // split parts the pending changes into those that last and the rest. One that
 // lasts takes the earlier changes to its names with it.
-func (d *platter) split(lasts func(i int) bool) (lasting, rest []change) {
+func (d *simulatedDisk) split(lasts func(i int) bool) (lasting, rest []change) {
 	needed := map[place]bool{}
 	for i, c := range slices.Backward(d.pending) {
 		places := slices.Collect(maps.Keys(c))
@@ -134,7 +134,7 @@ func (d *platter) split(lasts func(i int) bool) (lasting, rest []change) {
 	return lasting, rest
 }
 
-func (d *platter) syncNames(lasts func(i int) bool) {
+func (d *simulatedDisk) syncNames(lasts func(i int) bool) {
 	var lasting []change
 	lasting, d.pending = d.split(lasts)
 	for _, c := range lasting {
@@ -144,7 +144,7 @@ func (d *platter) syncNames(lasts func(i int) bool) {
 	}
 }
 
-func (d *platter) sync(path string) {
+func (d *simulatedDisk) sync(path string) {
 	switch n := d.find(path); {
 	case n == nil:
 	case !n.dir:
@@ -157,7 +157,7 @@ func (d *platter) sync(path string) {
 	}
 }
 
-func (d *platter) syncAll() {
+func (d *simulatedDisk) syncAll() {
 	d.noticeIn(d.root, true)
 	d.syncNames(func(int) bool { return true })
 	for _, n := range d.nodes {
@@ -167,7 +167,7 @@ func (d *platter) syncAll() {
 	}
 }
 
-func (d *platter) content(n *node) []byte {
+func (d *simulatedDisk) content(n *node) []byte {
 	info, err := n.file.Stat()
 	if err != nil {
 		d.t.Error(err)
@@ -184,7 +184,7 @@ func (d *platter) content(n *node) []byte {
 }
 
 // cut returns what is left, if each unsynced change survives by this chance.
-func (d *platter) cut(random *rand.Rand, chance float64) tree {
+func (d *simulatedDisk) cut(random *rand.Rand, chance float64) tree {
 	d.noticeIn(d.root, true)
 	survives := func() bool { return random.Float64() < chance }
 	return d.left(func(int) bool { return survives() }, func(n *node) []byte {
@@ -196,11 +196,11 @@ func (d *platter) cut(random *rand.Rand, chance float64) tree {
 }
 
 // cutAllButLast returns what is left if only the latest change of a name survives.
-func (d *platter) cutAllButLast() tree {
+func (d *simulatedDisk) cutAllButLast() tree {
 	return d.left(func(i int) bool { return i == len(d.pending)-1 }, func(n *node) []byte { return n.data })
 }
 
-func (d *platter) left(lasts func(i int) bool, content func(*node) []byte) tree {
+func (d *simulatedDisk) left(lasts func(i int) bool, content func(*node) []byte) tree {
 	lasting, _ := d.split(lasts)
 	left := tree{}
 	var visit func(dir *node, path string)
@@ -250,10 +250,10 @@ func tear(old, latest []byte, survives func() bool) []byte {
 func TestPlatterLosesUnsyncedNames(t *testing.T) {
 	root := t.TempDir()
 	at := func(name string) string { return filepath.Join(root, name) }
-	noError(t, errors.Join(os.Mkdir(at("d"), 0o700), os.WriteFile(at("moved"), nil, 0o600), os.WriteFile(at("removed"), nil, 0o600)))
-	d := newPlatter(t, root)
+	must(t, errors.Join(os.Mkdir(at("d"), 0o700), os.WriteFile(at("moved"), nil, 0o600), os.WriteFile(at("removed"), nil, 0o600)))
+	d := newSimulatedDisk(t, root)
 	defer d.close()
-	noError(t, errors.Join(os.Rename(at("moved"), at("d/moved")), os.Remove(at("removed")), os.WriteFile(at("created"), nil, 0o600)))
+	must(t, errors.Join(os.Rename(at("moved"), at("d/moved")), os.Remove(at("removed")), os.WriteFile(at("created"), nil, 0o600)))
 	d.notice(at("moved"), at("d/moved"))
 	random := rand.New(rand.NewPCG(1, 0))
 	outcomes := func() int {

@@ -46,8 +46,8 @@ func (s series) fastest() *point {
 	return slices.MaxFunc(s, func(a, b *point) int { return cmp.Compare(a.rate().Mean, b.rate().Mean) })
 }
 
-// A survey is all that is measured.
-type survey struct {
+// measurements holds the samples of every load.
+type measurements struct {
 	depths series // random pages, by reads in flight
 	halved *point // the deepest of those with reads of half the size
 	sizes  series // a scan, by kB in a read
@@ -62,8 +62,8 @@ type survey struct {
 	advice, ring *point // ring is nil if the server cannot use it
 }
 
-func newSurvey(s *server) *survey {
-	v := new(survey)
+func newMeasurements(s *server) *measurements {
+	v := new(measurements)
 	_, maintenance := s.concurrencyDefaults()
 	for _, depth := range []int{1, 4, maintenance, 32, 64} {
 		v.depths = append(v.depths, &point{value: depth, label: fmt.Sprintf("at depth %d", depth), load: direct(disk.Random, page.Size, depth)})
@@ -104,7 +104,7 @@ type group struct {
 	points      series
 }
 
-func (v *survey) groups() []group {
+func (v *measurements) groups() []group {
 	groups := []group{
 		{"depth", "Random direct reads of 8 kB", append(slices.Clone(v.depths), v.halved)},
 		{"method", "Random reads of 8 kB through the page cache", append(slices.Clone(v.workers), v.advice, v.ring)},
@@ -118,7 +118,7 @@ func (v *survey) groups() []group {
 }
 
 // measure takes every point once a round, in alternating order, until the deadline.
-func (v *survey) measure(ctx context.Context, file *disk.File, deadline time.Time, progress func(string)) error {
+func (v *measurements) measure(ctx context.Context, file *disk.File, deadline time.Time, progress func(string)) error {
 	var points series
 	for _, g := range v.groups() {
 		points = append(points, g.points...)
