@@ -72,6 +72,9 @@ func InstallRoot() string {
 	return cmp.Or(os.Getenv("PGAHEAD_POSTGRES"), "/var/tmp/pgahead-postgres")
 }
 
+// ToolDir returns the directory in which "make test" keeps current releases of backup tools.
+func ToolDir() string { return filepath.Join(InstallRoot(), "tools", "bin") }
+
 // Find returns the supported installs under [InstallRoot], in the usual places
 // of system packages and on PATH, newest first.
 func Find() []Install {

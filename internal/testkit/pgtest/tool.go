@@ -1,0 +1,33 @@
+package pgtest
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+)
+
+// Tool returns the path of a current release of a program such as pgbackrest,
+// barman, barman-cloud-backup or minio, which the server's user can run.
+//
+// It looks in [pgserver.ToolDir] and then on PATH. pgBackRest and Barman are
+// never taken from PATH, where other tests want a distribution's older release.
+// A missing tool fails the test if CI is set, and otherwise skips it.
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(filepath.Join(pgserver.ToolDir(), name))
+	if err != nil && name != "pgbackrest" && !strings.HasPrefix(name, "barman") {
+		path, err = exec.LookPath(name)
+	}
+	if err != nil {
+		stop := t.Skipf
+		if os.Getenv("CI") != "" {
+			stop = t.Fatalf
+		}
+		stop("this test needs %s; run \"make postgres\" as root on Debian, or install a current release and link it into %s", name, pgserver.ToolDir())
+	}
+	return path
+}
