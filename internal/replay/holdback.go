@@ -37,9 +37,10 @@ type holdback struct {
 func newHoldback(cfg *Config) holdback {
 	dir := cfg.Handover.Dir
 	return holdback{
-		// A primary has already removed what its own WAL removes.
-		enabled:       dir.Mode != handover.Crashed,
-		handsBack:     !cfg.Promote,
+		// A primary has already removed what its own WAL removes, and no server
+		// replays in a restore that ends recovery itself.
+		enabled:       dir.Mode != handover.Crashed && (cfg.Base == nil || !cfg.Promote),
+		handsBack:     !cfg.Promote && cfg.Base == nil,
 		clean:         dir.Control.State == control.ShutDown || dir.Control.State == control.ShutDownInRecovery,
 		withoutImages: !cfg.Start.Checkpoint.FullPageWrites,
 	}

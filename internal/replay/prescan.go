@@ -121,11 +121,11 @@ func MissingTablespaces(ctx context.Context, spaces *tablespace.Set, mentioned m
 
 // prescanTablespaces reads the WAL once beforehand if the tablespaces call for it,
 // and returns the end of the last record that creates a mapped one. Until that is
-// known, the server is kept from starting.
+// known, the server is kept from starting. A restore keeps it from that anyway.
 func prescanTablespaces(ctx context.Context, cfg *Config) (wal.LSN, error) {
 	spaces, dir := cfg.Spaces, cfg.Handover.Dir
 	moves, guarded := spaces.Moves(), spaces.Guarded()
-	if !moves && MissingTablespaces(ctx, spaces, nil) == nil {
+	if cfg.Base != nil || !moves && MissingTablespaces(ctx, spaces, nil) == nil {
 		return 0, nil
 	}
 	if moves {

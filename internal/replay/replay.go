@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/slru"
+	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/datafiles"
 	"github.com/pgahead/pgahead/internal/replay/handover"
@@ -31,6 +32,15 @@ type Config struct {
 	RestartInterval time.Duration
 	Memory          int64 // for the page store
 	Jobs            int
+
+	// Base, if set, is the backup whose files the directory is being made from.
+	Base *basefiles.Set
+	// Scratch says that no server will ever use the directory, so that nothing is
+	// handed over or synced.
+	Scratch bool
+	// Wants and Damaged are the page store's.
+	Wants   func(wal.Relation) bool
+	Damaged func(*pagestore.PageError)
 
 	Progress func(Progress) // may be nil
 	Warn     func(message string)
@@ -71,6 +81,8 @@ type Report struct {
 	// run has stopped, and Trouble is what Follow was then waiting out.
 	Unchecked bool
 	Trouble   error
+	// HeldBack says that some records were read and left to the server unapplied.
+	HeldBack bool
 	// Began says that replay got under way, so that an error is no refusal.
 	Began bool
 }
@@ -118,11 +130,14 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 		Engine: cfg.Start.Log.Engine, FS: dir.FS, Data: dir.Data,
 		InBackup: func() bool { return r.cursor.Pending.BackupStart != 0 },
 	}
-	r.pages, err = pagestore.New(pagestore.Config{
+	store := pagestore.Config{
 		Source: files, Sink: files, Control: dir.Data.Control, Memory: cfg.Memory, Jobs: cfg.Jobs,
-		HintsLogged: settings.HintsLogged, BeforeWrite: r.beforeWrite,
-	})
-	if err != nil {
+		HintsLogged: settings.HintsLogged, BeforeWrite: r.beforeWrite, Wants: cfg.Wants, Damaged: cfg.Damaged,
+	}
+	if cfg.Base != nil {
+		store.Base, store.Sink, store.Lazy = cfg.Base, cfg.Base.Sink(files), cfg.Base.Discards()
+	}
+	if r.pages, err = pagestore.New(store); err != nil {
 		return report, err
 	}
 	defer func() { err = errors.Join(err, r.pages.Close()) }()
@@ -142,6 +157,7 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	}
 	report = newReport(&cfg, r.cursor, ending, r.dir.Current.Redo)
 	report.PagesWritten, report.Began = r.pages.PagesWritten(), !errors.Is(err, wal.ErrForeign)
+	report.HeldBack = r.holdback.holding
 	if stop := r.cursor.Stop; (stop == walcursor.AtSignal || stop == walcursor.AtDelay) && !dir.Standby {
 		report.Unchecked, report.Trouble = true, r.trouble
 	}
@@ -163,7 +179,14 @@ func newReport(cfg *Config, c *walcursor.Cursor, ending Ending, redo wal.LSN) Re
 	return r
 }
 
-func (r *replayer) beforeWrite(ctx context.Context) error { return r.dir.BeforeWrite(ctx, r.cursor) }
+func (r *replayer) beforeWrite(ctx context.Context) error { return r.cfg.beforeWrite(ctx, r.cursor) }
+
+func (cfg *Config) beforeWrite(ctx context.Context, c *walcursor.Cursor) error {
+	if cfg.Scratch {
+		return nil
+	}
+	return cfg.Handover.BeforeWrite(ctx, c)
+}
 
 func (r *replayer) run(ctx context.Context, first *wal.Record) (Ending, error) {
 	if err := r.prepare(ctx); err != nil {
@@ -284,7 +307,7 @@ func (r *replayer) apply(ctx context.Context, rec *wal.Record) error {
 	case wal.Storage, wal.Database, wal.Tablespace, wal.RelMap:
 		return r.storage.apply(ctx, rec)
 	case wal.XLOG, wal.Standby:
-		if usable := r.cursor.Usable.LSN; usable != r.considered && r.dir.CanRestart(r.cursor) {
+		if usable := r.cursor.Usable.LSN; usable != r.considered && !r.cfg.Scratch && r.dir.CanRestart(r.cursor) {
 			if r.considered = usable; r.restartDue() {
 				return r.restart(ctx)
 			}
@@ -356,6 +379,9 @@ func (r *replayer) finish(ctx context.Context) (Ending, error) {
 	if err != nil {
 		return "", err
 	}
+	if r.cfg.Scratch {
+		return Finished, r.finishScratch(ctx)
+	}
 	ending := r.cfg.ending(r.cursor)
 	switch ending {
 	case Finished:
@@ -385,6 +411,14 @@ func (r *replayer) finish(ctx context.Context) (Ending, error) {
 	return ending, nil
 }
 
+func (r *replayer) finishScratch(ctx context.Context) error {
+	r.cfg.Base.LastFlush()
+	if err := r.flushWhole(ctx); err != nil {
+		return err
+	}
+	return r.state.Flush(ctx, r.cursor.End)
+}
+
 func errNoCheckpointAfterMapping(end wal.LSN) error {
 	return fmt.Errorf("no checkpoint follows the mapped tablespace that the WAL creates before %s, so the server would replay its creation and use the old path: use --promote, or supply more WAL", end)
 }
@@ -398,6 +432,10 @@ func (r *replayer) handBack(ctx context.Context) error {
 		}
 		// A record that is held back may yet drop what is missing.
 		if err := r.checkWhole(); err != nil && r.cursor.Consistent && !r.holdback.holding {
+			return err
+		}
+	} else if r.cfg.Base != nil {
+		if err := r.pages.Flush(ctx); err != nil {
 			return err
 		}
 	}
@@ -415,10 +453,10 @@ func (r *replayer) flushWhole(ctx context.Context) error {
 // checkWhole refuses to hand over a flushed directory in which WAL has met
 // pages or tablespaces that are not there.
 func (r *replayer) checkWhole() error {
-	if err := r.pages.Missing(); err != nil {
+	if err := r.pages.CheckMissing(); err != nil {
 		return failure.MissingData.Errorf("%w\nThe directory lacks data that the WAL does not restore. After a crash the server skips such changes silently; from a backup it stops", err)
 	}
-	if path := r.cfg.Spaces.StandIn(); path != "" && r.dir.Dir.Mode != handover.Crashed && !r.dir.Settings.AllowInPlace {
+	if path := r.cfg.Spaces.StandIn(); path != "" && !r.cfg.Scratch && r.dir.Dir.Mode != handover.Crashed && !r.dir.Settings.AllowInPlace {
 		return failure.MissingData.Errorf("%s is a directory, not a link, and the server would refuse it: restore that tablespace and its link, or set allow_in_place_tablespaces", path)
 	}
 	return nil

@@ -77,7 +77,9 @@ func (s *storageChanges) change(ctx context.Context, e effect.Effect) error {
 	case effect.DropTablespace:
 		return s.dropTablespace(ctx, e.Relation.Tablespace)
 	case effect.CopyDatabase:
-		s.copies = append(s.copies, databaseCopy{e.From, s.cursor.End})
+		if !s.cfg.Scratch {
+			s.copies = append(s.copies, databaseCopy{e.From, s.cursor.End})
+		}
 	}
 	return s.pages.Change(ctx, e)
 }
@@ -112,6 +114,9 @@ func (s *storageChanges) checkCopySource(rel wal.Relation, drop bool) error {
 }
 
 func (s *storageChanges) createTablespace(ctx context.Context, id wal.OID, path string) error {
+	if s.cfg.Scratch {
+		return s.cfg.Spaces.Create(ctx, id, "")
+	}
 	if _, moved := s.cfg.Spaces.Resolve(path); moved && s.cursor.End > s.mappedUntil {
 		// It was not in the WAL when the run began.
 		s.mappedUntil = s.cursor.End
@@ -125,14 +130,19 @@ func (s *storageChanges) createTablespace(ctx context.Context, id wal.OID, path 
 			return err
 		}
 	}
-	if err := s.cfg.Handover.BeforeWrite(ctx, s.cursor); err != nil {
+	if place, _ := s.cfg.Spaces.Resolve(path); path != "" && s.cfg.Base != nil {
+		if err := s.cfg.Base.Claim(ctx, place); err != nil {
+			return err
+		}
+	}
+	if err := s.cfg.beforeWrite(ctx, s.cursor); err != nil {
 		return err
 	}
 	return s.cfg.Spaces.Create(ctx, id, path)
 }
 
 func (s *storageChanges) dropTablespace(ctx context.Context, id wal.OID) error {
-	if err := s.cfg.Handover.BeforeWrite(ctx, s.cursor); err != nil {
+	if err := s.cfg.beforeWrite(ctx, s.cursor); err != nil {
 		return err
 	}
 	if err := s.pages.Flush(ctx); err != nil {

@@ -108,8 +108,10 @@ func (f *File) mutable() []field {
 
 // Read reads the control file of the data directory dir. A server may be
 // running there.
-func Read(dir string) (*File, error) {
-	path := filepath.Join(dir, Path)
+func Read(dir string) (*File, error) { return ReadFile(filepath.Join(dir, Path)) }
+
+// ReadFile is Read for the file's own path.
+func ReadFile(path string) (*File, error) {
 	var last []byte
 	for attempt := 0; ; attempt++ {
 		data, err := readHead(path)

@@ -11,6 +11,7 @@
 package datadir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,7 @@ import (
 	"syscall"
 
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -40,6 +42,13 @@ const (
 	StatisticsFile = "pg_stat/pgstat.stat" // a server was shutting down, and none has started since
 )
 
+// Until a restore has finished, the directory has its journal, and pg_control has
+// another name, so that no server can start.
+const (
+	RestoreJournal = "pgahead.restore"
+	HiddenControl  = "global/pgahead.control"
+)
+
 // ErrNotDataDirectory matches the error of Open for a path that holds no cluster.
 var ErrNotDataDirectory = errors.New("not a PostgreSQL data directory")
 
@@ -48,17 +57,31 @@ type Dir struct {
 	Path    string        // absolute
 	Control *control.File // as of Open or Lock
 
-	info fs.FileInfo
+	control string // the name of pg_control
+	info    fs.FileInfo
 }
 
 // Open checks that path is a data directory that pgahead can read, and reads
 // its pg_control. It changes nothing, and a server may be running.
 func Open(path string) (*Dir, error) {
+	if d := (Dir{Path: path}); d.Has(RestoreJournal) && !d.Has(control.Path) {
+		return nil, failure.MissingData.Errorf("%s holds a restore that has not finished: run the same pgahead restore again", path)
+	}
+	return open(path, control.Path)
+}
+
+// OpenUnfinished is Open for a restore.
+func OpenUnfinished(path string) (*Dir, error) { return open(path, HiddenControl) }
+
+// ControlFile is the absolute path of pg_control.
+func (d *Dir) ControlFile() string { return d.Join(cmp.Or(d.control, control.Path)) }
+
+func open(path, controlName string) (*Dir, error) {
 	abs, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{Path: abs}
+	d := &Dir{Path: abs, control: controlName}
 	switch d.info, err = os.Stat(abs); {
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
 		return nil, d.notDataDirectory("it does not exist")
@@ -73,7 +96,7 @@ func Open(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch d.Control, err = control.Read(abs); {
+	switch d.Control, err = control.ReadFile(d.ControlFile()); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s is missing, so this data directory is incomplete; restore the cluster from a backup", d.Join(control.Path))
 	case err != nil:

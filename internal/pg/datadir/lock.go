@@ -66,7 +66,7 @@ func (d *Dir) Lock() (*Lock, error) {
 		unguard(guard)
 		return nil, err
 	}
-	current, err := control.Read(d.Path)
+	current, err := control.ReadFile(d.ControlFile())
 	if err != nil {
 		return nil, errors.Join(err, l.Undo())
 	}

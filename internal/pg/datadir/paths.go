@@ -73,3 +73,26 @@ func parseNumber(s string) (uint32, bool) {
 	n, err := strconv.ParseUint(s, 10, 32)
 	return uint32(n), err == nil && s[0] != '0'
 }
+
+// ParsePath is the reverse of ForkPath, for any version. It reports false for a path
+// that is not a relation's file.
+func ParsePath(path string) (rel wal.Relation, fork wal.Fork, segment uint32, ok bool) {
+	number := func(s string) wal.OID {
+		n, valid := parseNumber(s)
+		ok = ok && valid
+		return wal.OID(n)
+	}
+	parts := strings.Split(path, "/")
+	rel.File, fork, segment, ok = ParseFileName(parts[len(parts)-1])
+	switch {
+	case len(parts) == 2 && parts[0] == "global":
+		rel.Tablespace = GlobalTablespace
+	case len(parts) == 3 && parts[0] == "base":
+		rel.Tablespace, rel.Database = DefaultTablespace, number(parts[1])
+	case len(parts) == 5 && parts[0] == "pg_tblspc" && strings.HasPrefix(parts[2], "PG_"):
+		rel.Tablespace, rel.Database = number(parts[1]), number(parts[3])
+	default:
+		ok = false
+	}
+	return rel, fork, segment, ok
+}

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/internal/sys/checksum"
 	"github.com/pgahead/pgahead/internal/sys/durable"
@@ -222,7 +221,7 @@ func (s *preparedSet) finishCheckpoint(ctx context.Context, nextXID uint64) erro
 	if len(misnamed) == 0 {
 		return nil
 	}
-	s.fs.Touch(s.dir.Join(control.Path)) // a killed run may have written it and no more
+	s.fs.Touch(s.dir.ControlFile()) // a killed run may have written it and no more
 	if err := s.publish(ctx, misnamed); err != nil {
 		return err
 	}

@@ -30,6 +30,8 @@ type Dir struct {
 	Data   *datadir.Dir
 	// InBackup reports whether replay has yet to reach the end of a base backup.
 	InBackup func() bool
+	// Sparse lengthens files with holes, and reserves no space.
+	Sparse bool
 }
 
 // DatabasePath is the directory that holds a relation.
@@ -87,14 +89,19 @@ func (d *Dir) Grow(_ context.Context, id effect.ForkID, from, to page.Number) (e
 	if from == 0 {
 		err = d.FS.MkdirAll(directory)
 	}
-	if growth := int64(to - from); growth >= largeGrowth {
+	if growth := int64(to - from); growth >= largeGrowth && !d.Sparse {
 		if free, err := machine.FreeSpace(directory); err == nil && free < growth*page.Size {
 			return fmt.Errorf("%s must grow by %d MB, and the disk has %d MB free", d.path(id, 0), growth*page.Size>>20, free>>20)
 		}
 	}
 	for segment := int64(from) / full; err == nil && (segment == 0 || segment*full < int64(to)); segment++ {
 		err = d.withFile(d.path(id, segment), os.O_RDWR|os.O_CREATE, func(file *aio.File) error {
-			return file.Extend(min(int64(to)-segment*full, full) * page.Size)
+			size := min(int64(to)-segment*full, full) * page.Size
+			if !d.Sparse {
+				return file.Extend(size)
+			}
+			old, err := file.Size()
+			return errors.Join(err, file.Truncate(max(old, size)))
 		})
 	}
 	return err

@@ -172,7 +172,7 @@ func (d *Dir) updateControl(ctx context.Context, change func(*control.File)) err
 	next := d.Control
 	change(&next)
 	next.Time = time.Now().Unix()
-	if err := d.writeInPlace(ctx, d.Data.Join(control.Path), next.Encode()[:sector], 0); err != nil {
+	if err := d.writeInPlace(ctx, d.Data.ControlFile(), next.Encode()[:sector], 0); err != nil {
 		return err
 	}
 	d.Control = next

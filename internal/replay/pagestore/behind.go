@@ -39,7 +39,7 @@ func (s *Store) noteFresh(f *fork, id int32) {
 	} else {
 		f.streak /= 2 // an index build returns to an inner page now and then
 	}
-	if f.lastFresh = e.block; f.streak >= minStreak && e.flags&writtenBehind == 0 {
+	if f.lastFresh = e.block; f.streak >= minStreak && e.flags&writtenBehind == 0 && !s.cfg.Lazy && !s.held(f, e.block) {
 		f.streak = min(f.streak, 64*minStreak)
 		e.flags |= writtenBehind
 		s.behind.queue = append(s.behind.queue, candidate{f, id})

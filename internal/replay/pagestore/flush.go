@@ -28,6 +28,11 @@ func (s *Store) flush(ctx context.Context, full bool) error {
 			return err
 		}
 	}
+	if s.cfg.Base != nil {
+		if err := s.cfg.Base.Merge(ctx, &Overlay{store: s}); err != nil {
+			return err
+		}
+	}
 	forks := s.forks.sorted()
 	if err := s.replaceUnprotected(ctx, forks); err != nil {
 		return err
@@ -86,16 +91,21 @@ func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain boo
 			j = s.flushers.newJob()
 			j.ctx, j.fork, j.wantedAgain, j.withoutImages = ctx, f, wantedAgain, s.tearable
 		}
-		p := jobPage{entry: id, block: e.block, pending: e.pending, tracked: e.flags&tracksFreeSpace != 0}
-		if e.frame != noFrame {
-			p.page, p.deferred = s.arena.page(e.frame), s.arena.deferred(e.frame)[:e.deferred]
-		}
-		j.pages, e.flags = append(j.pages, p), e.flags&^dirty|beingWritten
+		j.pages, e.flags = append(j.pages, s.jobPage(id)), e.flags&^dirty|beingWritten
 	}
 	if j == nil {
 		return nil
 	}
 	return s.submit(j)
+}
+
+func (s *Store) jobPage(id int32) jobPage {
+	e := &s.table.entries[id]
+	p := jobPage{entry: id, block: e.block, pending: e.pending, tracked: e.flags&tracksFreeSpace != 0}
+	if e.frame != noFrame {
+		p.page, p.deferred = s.arena.page(e.frame), s.arena.deferred(e.frame)[:e.deferred]
+	}
+	return p
 }
 
 func (fl *flushers) newJob() *job {
@@ -120,13 +130,18 @@ func (s *Store) submit(j *job) error {
 	return nil
 }
 
-// reap takes a finished job back, and frees its frames.
+// reap takes a finished job back.
 func (s *Store) reap(j *job) error {
 	s.flushers.out--
 	s.flushers.idle = append(s.flushers.idle, j)
-	if j.err != nil {
-		return j.err
+	if j.err == nil {
+		s.account(j)
 	}
+	return j.err
+}
+
+// account notes what became of a job's pages, and frees their frames.
+func (s *Store) account(j *job) {
 	for i := range j.pages {
 		p := &j.pages[i]
 		s.arena.forget(&s.table.entries[p.entry])
@@ -139,7 +154,6 @@ func (s *Store) reap(j *job) error {
 			j.fork.freeSpace = append(j.fork.freeSpace, fsm.Entry{Block: p.block, Category: p.category})
 		}
 	}
-	return nil
 }
 
 func (s *Store) drainFlushers() (err error) {

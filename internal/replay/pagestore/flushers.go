@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -110,28 +111,39 @@ func (fl *flusher) stage(i int) *page.Page { return (*page.Page)(fl.staging[(i+1
 
 // finishPages applies the pending and deferred records, sets the checksums, and leaves
 // the pages to write in fl.run.
-func (fl *flusher) finishPages(j *job) (err error) {
+func (fl *flusher) finishPages(j *job) error {
 	fl.cores <- struct{}{}
 	defer func() { <-fl.cores }()
 	fl.run.reset(j.fork.key)
 	for i := range j.pages {
 		p, staged := &j.pages[i], fl.stage(i)
-		if p.page != nil {
-			*staged = *p.page
-			p.missing, err = fl.applier.catchUp(p.deferred, staged)
-		} else if err = fl.cfg.verify(j.fork.key, p.block, staged); err == nil {
-			p.missing, err = fl.arena.replay(fl.applier, p.pending, staged)
-		}
-		if err != nil {
+		if write, err := fl.applier.finish(fl.cfg, fl.arena, j.fork.key, p, staged); err != nil {
 			return err
+		} else if write {
+			fl.run.add(p.block, staged)
 		}
-		if p.missing != 0 && p.page == nil {
-			continue // the source has the empty page already
-		}
-		if p.tracked {
-			p.category = fsm.Category(staged)
-		}
-		fl.run.add(p.block, fl.cfg.seal(p.block, staged))
 	}
 	return nil
+}
+
+// finish makes a page's last state in staged, which holds the old one unless the page
+// has a frame. It reports whether there is anything to write.
+func (ap *applier) finish(cfg *Config, a *arena, id effect.ForkID, p *jobPage, staged *page.Page) (write bool, err error) {
+	if p.page != nil {
+		*staged = *p.page
+		p.missing, err = ap.catchUp(p.deferred, staged)
+	} else if err = cfg.verify(id, p.block, staged); err == nil {
+		p.missing, err = a.replay(ap, p.pending, staged)
+	} else if cfg.tolerates(err) {
+		p.tracked = false
+		return false, nil
+	}
+	if err != nil || p.missing != 0 && p.page == nil { // the source has the empty page already
+		return false, err
+	}
+	if p.tracked {
+		p.category = fsm.Category(staged)
+	}
+	cfg.seal(p.block, staged)
+	return true, nil
 }

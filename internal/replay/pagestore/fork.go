@@ -94,29 +94,35 @@ func (s *Store) fork(ctx context.Context, key effect.ForkID) (*fork, error) {
 	return f, nil
 }
 
-// MissingPageError means that WAL changes a page that is not on disk, and that
-// no later record drops it.
-type MissingPageError struct {
-	Path  string
-	Block page.Number
-	LSN   wal.LSN
-}
-
-func (e *MissingPageError) Error() string {
-	return fmt.Sprintf("the record at %s changes block %d of %s, which is missing or empty", e.LSN, e.Block, e.Path)
-}
-
-// Missing returns a *MissingPageError for the earliest change to a page that
+// Missing returns a *PageError for the earliest change to a page that
 // is still unaccounted for, or nil. Only after Flush does it know them all.
 func (s *Store) Missing() error {
-	var first *fork
+	var first *PageError
 	for _, f := range s.forks.byKey {
-		if f.missingLSN != 0 && (first == nil || f.missingLSN < first.missingLSN) {
-			first = f
+		if f.missingLSN != 0 && (first == nil || f.missingLSN < first.Missing) {
+			first = s.missingPage(f)
 		}
 	}
 	if first == nil {
 		return nil
 	}
-	return &MissingPageError{s.cfg.Source.Locate(first.key, first.missing), first.missing, first.missingLSN}
+	return first
+}
+
+// CheckMissing is Missing for the end of a replay, when no later record can account
+// for a page. Each goes to Damaged, if that is set.
+func (s *Store) CheckMissing() error {
+	if s.cfg.Damaged == nil {
+		return s.Missing()
+	}
+	for _, f := range s.forks.sorted() {
+		if f.missingLSN != 0 {
+			s.cfg.Damaged(s.missingPage(f))
+		}
+	}
+	return nil
+}
+
+func (s *Store) missingPage(f *fork) *PageError {
+	return &PageError{Path: s.cfg.Source.Locate(f.key, f.missing), Block: f.missing, Missing: f.missingLSN}
 }

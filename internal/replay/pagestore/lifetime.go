@@ -15,6 +15,9 @@ import (
 // Change carries out an effect on a fork or a database, after the records added so
 // far. A new fork is made at the next flush, and all else happens at once.
 func (s *Store) Change(ctx context.Context, e effect.Effect) error {
+	if e.Relation.File != 0 && !s.wants(e.Relation) {
+		return nil
+	}
 	if err := s.lookUp(ctx); err != nil {
 		return err
 	}

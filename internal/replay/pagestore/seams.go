@@ -6,14 +6,14 @@ import (
 
 	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
 )
 
 // A Source gives the pages that replay starts from, as changed by all that the Sink
 // has been given. So a page of the base is asked for only if the WAL needs its
 // old content, and never once the Sink has had it written, cut off or dropped.
 //
-// Nearly all reads come at a flush, from several goroutines and in file order. One may
-// block until a base that is read once, in its own order, has reached that page.
+// Nearly all reads come at a flush, from several goroutines and in file order.
 type Source interface {
 	Size(ctx context.Context, id effect.ForkID) (pages page.Number, exists bool, err error)
 	// Read fills a run's pages, which all exist.
@@ -56,12 +56,37 @@ func (r *Run) add(block page.Number, p *page.Page) {
 
 func (r *Run) reset(id effect.ForkID) { r.ForkID, r.Blocks, r.Pages = id, r.Blocks[:0], r.Pages[:0] }
 
+// PageError reports a page that the WAL changes and has no image of, and that is
+// damaged, or is absent and not dropped by a later record.
+type PageError struct {
+	Path    string
+	Block   page.Number
+	Damage  error   // nil if it is absent
+	Missing wal.LSN // the record that did not find it
+}
+
+func (e *PageError) Error() string {
+	if e.Damage != nil {
+		return fmt.Sprintf("block %d of %s is damaged, and the WAL has no image of it: %s", e.Block, e.Path, e.Damage)
+	}
+	return fmt.Sprintf("the record at %s changes block %d of %s, which is missing or empty", e.Missing, e.Block, e.Path)
+}
+
 // verify checks a page that was read.
 func (cfg *Config) verify(id effect.ForkID, block page.Number, p *page.Page) error {
 	if err := p.Verify(block, cfg.Control.Checksums); err != nil {
-		return fmt.Errorf("block %d of %s is damaged, and the WAL has no image of it: %s", block, cfg.Source.Locate(id, block), err)
+		return &PageError{Path: cfg.Source.Locate(id, block), Block: block, Damage: err}
 	}
 	return nil
+}
+
+// tolerates reports a *PageError to Damaged, if there are both.
+func (cfg *Config) tolerates(err error) bool {
+	bad, ok := err.(*PageError)
+	if ok = ok && cfg.Damaged != nil; ok {
+		cfg.Damaged(bad)
+	}
+	return ok
 }
 
 // seal sets the checksum of a page that is about to be written.

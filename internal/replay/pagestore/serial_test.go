@@ -293,7 +293,7 @@ func TestMissingPage(t *testing.T) {
 	for keep, excused := range map[page.Number]bool{500: true, 501: false} {
 		cut := step{change: effect.Effect{Kind: effect.Truncate, ForkID: id, Keep: keep}}
 		err := replay(t, h.base.config(MinMemory, 1), []step{edit, cut})
-		if missing, ok := errors.AsType[*MissingPageError](err); ok == excused || ok && missing.Block != 500 {
+		if missing, ok := errors.AsType[*PageError](err); ok == excused || ok && missing.Block != 500 {
 			t.Errorf("after a truncation to %d pages: %v", keep, err)
 		}
 	}

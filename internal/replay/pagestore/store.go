@@ -45,6 +45,16 @@ type Config struct {
 	// BeforeWrite is called before the sink is changed on behalf of the
 	// records added so far.
 	BeforeWrite func(context.Context) error
+
+	// Base, if set, holds pages that the Source has yet to get.
+	Base Base
+	// Lazy writes nothing before a flush.
+	Lazy bool
+	// Wants, if set, picks the relations to replay.
+	Wants func(wal.Relation) bool
+	// Damaged, if set, is told of each page that cannot be replayed, perhaps from
+	// several goroutines. Such a page then stays as it is, and is no error.
+	Damaged func(*PageError)
 }
 
 // Store holds the pages that replay has changed and not yet written. After
@@ -105,7 +115,7 @@ func (s *Store) WithoutImages() { s.tearable = true }
 // each from a wal.Reader whose Retain is at least this package's. An error may
 // be about an earlier record.
 func (s *Store) Add(ctx context.Context, rec *wal.Record) error {
-	if len(rec.Blocks) > 0 {
+	if len(rec.Blocks) > 0 && s.wants(rec.Blocks[0].Relation) { // no record changes two relations
 		s.lookups.add(rec)
 	}
 	due := s.workers.due(rec.End)
@@ -120,6 +130,8 @@ func (s *Store) Add(ctx context.Context, rec *wal.Record) error {
 	}
 	return s.writeBehind(ctx)
 }
+
+func (s *Store) wants(rel wal.Relation) bool { return s.cfg.Wants == nil || s.cfg.Wants(rel) }
 
 func (s *Store) addBlocks(ctx context.Context, rec *wal.Record) error {
 	if !s.fits(rec) {
@@ -196,7 +208,7 @@ func (s *Store) addBlock(ctx context.Context, rec *wal.Record, index int, whole 
 		if copies.stored == 0 {
 			copies.stored = s.arena.store(rec)
 		}
-		if s.arena.link(&e.pending, copies.stored, index, len(rec.Raw)); e.pending.bytes > maxPending {
+		if s.arena.link(&e.pending, copies.stored, index, len(rec.Raw)); e.pending.bytes > maxPending && !s.held(f, e.block) {
 			return s.applyEarly(ctx, f, e)
 		}
 		return nil
@@ -219,7 +231,10 @@ func (s *Store) applyEarly(ctx context.Context, f *fork, e *entry) error {
 	if err := s.readPage(ctx, f, e.block, p); err != nil {
 		return err
 	}
-	if err := s.cfg.verify(f.key, e.block, p); err != nil {
+	if err := s.cfg.verify(f.key, e.block, p); s.cfg.tolerates(err) {
+		s.arena.forget(e)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	missing, err := s.arena.replay(s.applier, e.pending, p)

@@ -91,6 +91,16 @@ func (t *table) find(f *fork, block page.Number) int32 {
 	}
 }
 
+// lookUp is find without the adding.
+func (t *table) lookUp(f *fork, block page.Number) (int32, bool) {
+	for i := t.home(f.id, block); len(t.entries) > 0 && t.slots[i] != 0; i = (i + 1) & (len(t.slots) - 1) {
+		if e := &t.entries[t.slots[i]-1]; e.block == block && e.fork == f.id {
+			return t.slots[i] - 1, true
+		}
+	}
+	return 0, false
+}
+
 func (t *table) grow() {
 	t.slots = t.slots[:max(minSlots, 2*len(t.slots))]
 	clear(t.slots)

@@ -147,6 +147,9 @@ func (c *Cursor) doubts(ctx context.Context) (doubts []error, highest wal.Timeli
 	if fork := log.History[len(log.History)-1]; c.req.ArchiveRecovery && c.End < fork.Start {
 		add("timeline %d begins only at %s: supply the WAL in between", fork.Timeline, fork.Start)
 	}
+	if known := c.req.KnownEnd; c.End < known && log.History.At(known-1) == c.req.KnownTimeline {
+		add("%s shows that the WAL went on to %s", c.req.KnownBy, known)
+	}
 	for _, tli := range slices.Sorted(maps.Keys(evidence.Timelines)) {
 		if highest = tli; !c.req.ArchiveRecovery || !c.req.Latest {
 			continue

@@ -41,6 +41,12 @@ type Request struct {
 	// Archiving says that the cluster was set up to archive its WAL.
 	Archiving bool
 
+	// KnownEnd, if set, is a position that the WAL of KnownTimeline is known to have
+	// reached, and KnownBy says how.
+	KnownEnd      wal.LSN
+	KnownTimeline wal.Timeline
+	KnownBy       string
+
 	Promote, Follow bool
 	AcceptEnd       wal.LSN
 	// AnyRecord lets records through that pgahead cannot replay, for a caller
@@ -220,8 +226,11 @@ func (s *Start) chooseHistory(ctx context.Context) (err error) {
 			works = other
 		}
 	}
-	return failure.Inconsistent.Errorf("timeline %d is not in this directory's future: %s. Timeline %d would work: use --target-timeline %d", tli, problem, works, works)
+	return failure.Inconsistent.Errorf("timeline %d is %w: %s. Timeline %d would work: use --target-timeline %d", tli, ErrOtherBranch, problem, works, works)
 }
+
+// ErrOtherBranch matches the error for a target timeline that the files cannot follow.
+var ErrOtherBranch = errors.New("not in this directory's future")
 
 // strays says why the directory cannot follow h, or returns "".
 func (s *Start) strays(h wal.History) string {

@@ -1,0 +1,223 @@
+package basefiles
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/redo/effect"
+	"github.com/pgahead/pgahead/internal/replay/pagestore"
+	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/page"
+)
+
+const (
+	chunkSize  = aio.LargestCombineLimit
+	chunkPages = chunkSize / page.Size
+	// JobMemory lets a job fill one chunk while the last is being written.
+	JobMemory = 2 * chunkSize
+	// smallFile is the size up to which files go through the page cache, where the
+	// kernel can join neighbours into one write.
+	smallFile = 128 << 10
+)
+
+// storing says which of a segment's pages are written.
+type storing int
+
+const (
+	storeNone storing = iota
+	storeChanged
+	storeHeld // all that replay has not written
+	storeAll
+)
+
+func storeIf(all bool) storing {
+	if all {
+		return storeAll
+	}
+	return storeNone
+}
+
+// Merge writes the held files with the store's changes in them.
+func (s *Set) Merge(ctx context.Context, o *pagestore.Overlay) error {
+	s.flushes.Add(1)
+	if !s.Discards() {
+		if err := s.fetch(ctx, func(*segment) bool { return true }, o, storeAll); err != nil {
+			return err
+		}
+		clear(s.held) // what is left has been reported as damaged
+		return s.cfg.To.Merged(ctx)
+	}
+	needed := map[*segment]bool{}
+	for id, block := range o.Waiting() {
+		if g, n := s.locate(id, block); g != nil && g.holds(n) {
+			needed[g] = true
+		}
+	}
+	how := storeChanged
+	if s.last {
+		how = storeNone
+	}
+	return s.fetch(ctx, func(g *segment) bool { return needed[g] }, o, how)
+}
+
+// fetch reads some of the held segments from the backup.
+func (s *Set) fetch(ctx context.Context, wanted func(*segment) bool, o *pagestore.Overlay, how storing) error {
+	left := map[*segment]bool{}
+	for _, g := range s.held {
+		if wanted(g) {
+			left[g] = true
+		}
+	}
+	if len(left) == 0 {
+		return nil
+	}
+	err := s.cfg.Backup.Walk(ctx, repo.Visitor{
+		Want: func(e repo.Entry) (bool, error) {
+			g := s.segmentOf(e)
+			defer delete(left, g)
+			return left[g], nil
+		},
+		Read: func(ctx context.Context, e repo.Entry, content io.Reader) error {
+			return s.copySegment(ctx, s.segmentOf(e), content, o, how)
+		},
+		Jobs: s.cfg.Jobs, Damaged: s.cfg.Damaged,
+	})
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+		return err
+	}
+	for g := range left {
+		gone := &repo.DamageError{Object: g.path, Problem: "was in the backup when the restore began, and is not now"}
+		if s.cfg.Damaged == nil {
+			return gone
+		}
+		s.cfg.Damaged(gone)
+	}
+	return nil
+}
+
+// copySegment checks a segment's pages, lays the store's over them, and writes some.
+func (s *Set) copySegment(ctx context.Context, g *segment, content io.Reader, o *pagestore.Overlay, how storing) error {
+	var (
+		found   Suspects
+		changed [chunkPages]bool
+		spans   []span
+		id      = effect.ForkID{Relation: g.relation}
+		base    = page.Number(g.number) * s.segmentPages()
+	)
+	edit := func(c chunk) ([]span, error) {
+		data := c.data[:max(0, min(int64(len(c.data)), g.keep-c.offset))]
+		first, count := page.Number(c.offset/page.Size), len(data)/page.Size
+		spans = spans[:0]
+		// Pages that replay has written since an earlier flush have a later state than these.
+		for from, to := 0, 0; from < count; from = to + 1 {
+			for to = from; to < count && g.holds(first+page.Number(to)); to++ {
+			}
+			if err := o.Apply(id, base+first+page.Number(from), data[from*page.Size:to*page.Size], changed[from:to]); err != nil {
+				return nil, err
+			}
+			for i := from; i < to; i++ {
+				if n := first + page.Number(i); !changed[i] {
+					s.check(&found, (*page.Page)(data[i*page.Size:]), base, n)
+				} else if s.Discards() {
+					g.markWritten(n)
+				}
+				if how == storeHeld || how == storeChanged && changed[i] {
+					spans = appendPage(spans, i)
+				}
+			}
+		}
+		if how == storeAll {
+			spans = append(spans, span{0, len(data)})
+		}
+		return spans, nil
+	}
+	err := s.withFile(g.path, func(file *aio.File) error { return s.stream(ctx, file, content, edit) })
+	s.suspect(g.path, found)
+	if err == nil && how >= storeHeld {
+		s.mu.Lock()
+		delete(s.held, g.segmentID)
+		s.mu.Unlock()
+		s.cfg.To.Finish(g.path, found)
+	}
+	return err
+}
+
+// chunk is a stretch of a file.
+type chunk struct {
+	offset int64
+	data   []byte
+}
+
+// span is a range of a chunk's bytes. Its end may lie past the chunk's.
+type span struct{ from, to int }
+
+var whole = []span{{0, chunkSize}}
+
+func appendPage(spans []span, i int) []span {
+	if n := len(spans); n > 0 && spans[n-1].to == i*page.Size {
+		spans[n-1].to += page.Size
+		return spans
+	}
+	return append(spans, span{i * page.Size, (i + 1) * page.Size})
+}
+
+// stream reads content to its end, and writes those parts of each chunk that edit returns.
+// What came before an error is written too, for a caller that keeps damaged files.
+func (s *Set) stream(ctx context.Context, file *aio.File, content io.Reader, edit func(chunk) ([]span, error)) (err error) {
+	buffer := <-s.buffers
+	var writes [2][]*aio.Op // of each half of the buffer
+	wait := func(half int) (err error) {
+		for _, op := range writes[half] {
+			_, failed := op.Wait()
+			err = cmp.Or(err, failed)
+		}
+		writes[half] = writes[half][:0]
+		return err
+	}
+	defer func() {
+		err = cmp.Or(wait(0), wait(1), err)
+		s.buffers <- buffer
+	}()
+	limit := s.cfg.Engine.CombineLimit()
+	for offset, half := int64(0), 0; ; offset, half = offset+chunkSize, 1-half {
+		if err := cmp.Or(wait(half), context.Cause(ctx)); err != nil {
+			return err
+		}
+		data, readErr := fill(content, buffer[half*chunkSize:][:chunkSize])
+		spans, err := edit(chunk{offset, data})
+		if bad, ok := errors.AsType[*pagestore.PageError](err); ok {
+			return &repo.DamageError{Object: "the backup", Problem: fmt.Sprintf("cannot be replayed: %v", bad)}
+		} else if err != nil {
+			return err
+		}
+		for _, sp := range spans {
+			for at, end := sp.from, min(sp.to, len(data)); at < end; at += limit {
+				writes[half] = append(writes[half], &aio.Op{
+					Kind: aio.Write, File: file, Offset: offset + int64(at), Buffers: [][]byte{data[at:min(at+limit, end)]},
+					Cache: offset == 0 && len(data) <= smallFile,
+				})
+			}
+		}
+		s.cfg.Engine.Submit(ctx, writes[half]...)
+		if s.advance(int64(len(data))); readErr == io.EOF {
+			return nil
+		} else if readErr != nil {
+			return readErr
+		}
+	}
+}
+
+// fill is io.ReadFull, but keeps r's own error: only its io.EOF vouches for the bytes.
+func fill(r io.Reader, buffer []byte) (data []byte, err error) {
+	n := 0
+	for n < len(buffer) && err == nil {
+		var more int
+		more, err = r.Read(buffer[n:])
+		n += more
+	}
+	return buffer[:n], err
+}

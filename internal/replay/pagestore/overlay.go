@@ -1,0 +1,75 @@
+package pagestore
+
+import (
+	"context"
+	"iter"
+	"sync"
+
+	"github.com/pgahead/pgahead/internal/redo/effect"
+	"github.com/pgahead/pgahead/page"
+)
+
+// A Base is pages that the Source does not have yet, because they are read in an order
+// of their own, as a backup is. The store neither reads nor writes them before a flush.
+type Base interface {
+	Holds(id effect.ForkID, block page.Number) bool
+	// Merge begins each flush. It has to pass through o, and store, at least the held
+	// pages that o is waiting for. The flush then writes what o has not seen.
+	Merge(ctx context.Context, o *Overlay) error
+}
+
+func (s *Store) held(f *fork, block page.Number) bool {
+	return s.cfg.Base != nil && s.cfg.Base.Holds(f.key, block)
+}
+
+// Overlay lays the store's changes over base pages as they go by, so that both are
+// written together. Several goroutines may use it at once, on different pages.
+type Overlay struct {
+	store    *Store
+	appliers sync.Pool
+	mu       sync.Mutex // guards the store's accounts
+}
+
+// Waiting yields the pages whose records need their old content.
+func (o *Overlay) Waiting() iter.Seq2[effect.ForkID, page.Number] {
+	return func(yield func(effect.ForkID, page.Number) bool) {
+		for key, f := range o.store.forks.byKey {
+			for _, id := range f.entries {
+				if e := &o.store.table.entries[id]; e.pending.first != 0 && !yield(key, e.block) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Apply brings consecutive base pages up to date in place, and sets changed[i] for
+// each page i that the WAL has changed. The caller must store those. A nil Overlay
+// changes nothing.
+func (o *Overlay) Apply(id effect.ForkID, first page.Number, pages []byte, changed []bool) (err error) {
+	if clear(changed); o == nil || o.store.forks.byKey[id] == nil {
+		return nil
+	}
+	s := o.store
+	ap, ok := o.appliers.Get().(*applier)
+	if !ok {
+		ap = newApplier(&s.cfg)
+	}
+	defer o.appliers.Put(ap)
+	j := job{fork: s.forks.byKey[id]}
+	for i := range len(pages) / page.Size {
+		entry, ok := s.table.lookUp(j.fork, first+page.Number(i))
+		if !ok || s.table.entries[entry].flags&dirty == 0 {
+			continue
+		}
+		p := s.jobPage(entry)
+		if changed[i], err = ap.finish(&s.cfg, s.arena, id, &p, (*page.Page)(pages[i*page.Size:])); err != nil {
+			return err
+		}
+		j.pages = append(j.pages, p)
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	s.account(&j)
+	return nil
+}
