@@ -179,7 +179,7 @@ func (r *run) recover(ctx context.Context) error {
 
 func (r *run) replay(ctx context.Context) error {
 	opt, settings := &r.opt, r.hand.Settings
-	pageMemory, sourceMemory := opt.shareMemory(settings.Archive != "")
+	pageMemory, sourceMemory := opt.shareMemory(settings.ReadsInPlace())
 	err := r.hand.OpenSources(ctx, walsource.Options{
 		Follow: opt.Follow, Memory: sourceMemory, Jobs: opt.Jobs, Fetches: opt.Fetches, Provisional: opt.DryRun, Warn: opt.Warn,
 	})

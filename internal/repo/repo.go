@@ -141,7 +141,7 @@ type Archive interface {
 	// position on, sorted by name. The position is the last 16 characters of a
 	// segment's name, or "" for all. A name may come in several forms, the best first.
 	List(ctx context.Context, from string) ([]WALFile, error)
-	// Open returns a file's plain content.
+	// Open returns a file's plain content. A Partial one that is cut off ends in io.EOF.
 	Open(ctx context.Context, f WALFile) (io.ReadCloser, error)
 }
 

@@ -235,7 +235,7 @@ func (h *Handover) runHook(ctx context.Context, name, command string) {
 // would undo what the run has found. A standby streams on.
 func (h *Handover) CheckHandBack(c *walcursor.Cursor) error {
 	switch short := h.Sources.Outgrown(); {
-	case h.Settings.Archive != "" || h.Dir.Standby:
+	case h.Settings.ownsCommand() || h.Dir.Standby:
 	case short != "":
 		return failure.EndInDoubt.Errorf("restore_command delivers less of %s than pg_wal holds. Do not start the server: it would put the short file over the long one. Use --promote, or take that file out of the archive", short)
 	case c.PassedFile != "":
@@ -247,7 +247,7 @@ func (h *Handover) CheckHandBack(c *walcursor.Cursor) error {
 // HandBack leaves the last stretch of WAL to the server. If the directory now
 // depends on that WAL, or a flag has named its source, it is put in pg_wal.
 func (h *Handover) HandBack(ctx context.Context, c *walcursor.Cursor) error {
-	if err := h.recordRequest(ctx, c); err != nil || !h.wrote && h.Settings.Archive == "" {
+	if err := h.recordRequest(ctx, c); err != nil || !h.wrote && !h.Settings.ReadsInPlace() {
 		return err
 	}
 	if err := h.pinOwnWAL(ctx); err != nil {

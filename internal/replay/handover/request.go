@@ -83,7 +83,7 @@ func (h *Handover) checkSignalled(want *Intent) error {
 		return walcursor.ErrMinimal
 	case want.Follow && want.Promote && !hasTarget:
 		return failure.Usage.Errorf("following the WAL never reaches its end: to promote, give a target, or run again without --follow")
-	case !d.Standby && s.Archive == "" && s.RestoreCommand == "" && !(want.Promote && (hasTarget || want.AcceptsEnd)):
+	case !d.Standby && !s.ReadsInPlace() && s.RestoreCommand == "" && !(want.Promote && (hasTarget || want.AcceptsEnd)):
 		where := "is set in " + s.server.File()
 		if s.server.File() == "" {
 			where = "was found, nor any postgresql.conf; --config-file names one that lies elsewhere"

@@ -12,6 +12,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/replay/autoconf"
 	"github.com/pgahead/pgahead/internal/replay/target"
+	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
@@ -22,6 +23,10 @@ type Overrides struct {
 	ConfigFile string
 
 	Archive, RestoreCommand string
+	// Repository is a backup repository's WAL. RepositoryCommand is its tool's own
+	// restore_command, or "": the server is given it, and pgahead never runs it.
+	Repository        repo.Archive
+	RepositoryCommand string
 	// HasTarget says that TargetKind and TargetValue count. target.None then
 	// takes any target away.
 	HasTarget   bool
@@ -37,7 +42,9 @@ type Overrides struct {
 }
 
 // namesSource reports whether a flag says where WAL comes from.
-func (o *Overrides) namesSource() bool { return o.Archive != "" || o.RestoreCommand != "" }
+func (o *Overrides) namesSource() bool {
+	return o.Archive != "" || o.RestoreCommand != "" || o.Repository != nil
+}
 
 // Settings is the server's configuration, with the overrides laid over it.
 type Settings struct {
@@ -57,6 +64,7 @@ type Settings struct {
 	Latest         bool
 	Delay          time.Duration
 	Archive        string // a folder to read in place
+	Repository     repo.Archive
 	RestoreCommand string
 	// OwnCommands says that the configuration has commands that a run executes.
 	OwnCommands bool
@@ -159,7 +167,7 @@ func (s *Settings) readRecovery(d *Dir) (err error) {
 	} else if err != nil {
 		return err
 	}
-	if err := errors.Join(s.readTarget(file), s.readSource(file)); err != nil {
+	if err := errors.Join(s.readTarget(file), s.readSource(file, d.Standby)); err != nil {
 		return err
 	}
 	if d.Mode != Signalled {
@@ -199,7 +207,7 @@ func (s *Settings) readTarget(file *conf.Settings) error {
 	return nil
 }
 
-func (s *Settings) readSource(file *conf.Settings) (err error) {
+func (s *Settings) readSource(file *conf.Settings, standby bool) (err error) {
 	configured := file.String(restoreCommand)
 	folder, generated := walsource.FolderOf(configured)
 	switch {
@@ -208,6 +216,10 @@ func (s *Settings) readSource(file *conf.Settings) (err error) {
 	case s.flags.RestoreCommand != "":
 		s.RestoreCommand = s.flags.RestoreCommand
 		s.stored = append(s.stored, conf.Setting{Name: restoreCommand, Value: s.RestoreCommand})
+	case s.flags.Repository != nil:
+		if s.Repository = s.flags.Repository; s.flags.RepositoryCommand != "" || !standby {
+			s.stored = append(s.stored, conf.Setting{Name: restoreCommand, Value: cmp.Or(s.flags.RepositoryCommand, stopsServer)})
+		}
 	case generated && s.auto.Owns(restoreCommand):
 		s.Archive = folder
 	default:
@@ -218,6 +230,21 @@ func (s *Settings) readSource(file *conf.Settings) (err error) {
 	}
 	s.OwnCommands = s.OwnCommands || s.cleanupCommand != "" || s.endCommand != ""
 	return err
+}
+
+// The restore_commands for a repository that the server has no way to read. It
+// needs one with recovery.signal, and a status above 125 keeps it from promoting short.
+const (
+	stopsServer  = `[ -f standby.signal ]&&exit 1;echo "pgahead has not finished reading the repository: run it again with --repo">&2;exit 126`
+	findsNothing = `exit 1 # pgahead has put the WAL of the repository in pg_wal`
+)
+
+// ReadsInPlace reports whether pgahead reads the archive itself, and so needs memory for it.
+func (s *Settings) ReadsInPlace() bool { return s.Archive != "" || s.Repository != nil }
+
+// ownsCommand reports whether the server's restore_command, if any, is of pgahead's making.
+func (s *Settings) ownsCommand() bool {
+	return s.Archive != "" || s.Repository != nil && s.flags.RepositoryCommand == ""
 }
 
 func (s *Settings) folderCommand(handedOver bool, withheld ...string) string {
@@ -271,10 +298,16 @@ func (s *Settings) save(ctx context.Context, d *Dir) error {
 // read. The server can then do without the archive: a standby that has another
 // source is not told of it, and no other server stops if it is gone.
 func (s *Settings) releaseFolder(standby bool, withheld []string) error {
-	if s.Archive == "" {
+	if !s.ownsCommand() {
 		return nil
 	}
 	s.auto.Withdraw(restoreCommand)
+	if s.Repository != nil {
+		if !standby {
+			s.auto.Set(conf.Setting{Name: restoreCommand, Value: findsNothing})
+		}
+		return nil
+	}
 	users, err := s.server.WithAuto(s.auto.Content())
 	if err == nil && (!standby || users.String("primary_conninfo") == "" && users.String(restoreCommand) == "") {
 		s.auto.Set(conf.Setting{Name: restoreCommand, Value: s.folderCommand(true, withheld...)})

@@ -39,6 +39,12 @@ func (h *Handover) addArchive(to *walsource.Set, opts walsource.Options) error {
 		folder, opts.PlainOnly = walsource.CopiedFrom(s.RestoreCommand)
 	}
 	switch {
+	case s.Repository != nil:
+		from := h.Dir.Control.Copy.Redo
+		if h.Dir.Label != nil {
+			from = h.Dir.Label.Start
+		}
+		to.AddRepository(s.Repository, from, opts)
 	case folder != "":
 		return to.AddFolder(folder, opts)
 	case s.RestoreCommand != "":
@@ -62,7 +68,11 @@ func (h *Handover) archiveGoesOn(ctx context.Context) (more bool, err error) {
 	last := files[len(files)-1]
 	more = set.Archives(ctx, last.timeline, last.start+wal.LSN(h.files.size)) ||
 		h.files.status(last.name) == unmarked && set.Archives(ctx, last.timeline, last.start)
-	return more, errors.Join(set.Tidy(ctx), set.Close())
+	if h.Settings.Repository != nil && !more {
+		// One that cannot be reached has not been shown to end there.
+		_, err = set.Later(ctx, last.timeline, last.start)
+	}
+	return more || err != nil, errors.Join(err, set.Tidy(ctx), set.Close())
 }
 
 // Request returns the recovery that the directory and its settings ask for.

@@ -41,6 +41,9 @@ func (h *Handover) BeforeStart(primary *control.Parameters) (steps []string) {
 		if s.Archive != "" && s.auto.Owns(restoreCommand) {
 			add(walsource.CheckRestoreCommand(s.Archive, h.Dir.Control.Version))
 		}
+		if s.Repository != nil && final.String(restoreCommand) == stopsServer && !h.Dir.Standby {
+			add(fmt.Errorf("the server cannot read %s, and will stop: run pgahead again until it reaches the end or the target", s.Repository))
+		}
 		if s.HotStandby {
 			add(checkLimits(final, primary))
 		}

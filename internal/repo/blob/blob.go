@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 	"time"
 )
 
@@ -32,6 +33,9 @@ type Store interface {
 	// BytesRead counts what this store, and all with the same origin, have read.
 	BytesRead() int64
 }
+
+// IsRemote reports whether a place that Locate has returned is in a Remote store.
+func IsRemote(place string) bool { return strings.HasPrefix(place, "s3://") }
 
 // ToEnd is the length that reads all the rest of an object.
 const ToEnd = -1

@@ -34,6 +34,9 @@ var all = []*Codec{
 	{"xz", []string{".xz"}, []string{"\xfd7zX"}, true, openXZ},
 }
 
+// Magics returns the bytes with which a stream may begin.
+func (c *Codec) Magics() []string { return c.magics }
+
 // MagicLength is how many bytes ByContent needs.
 const MagicLength = 4
 

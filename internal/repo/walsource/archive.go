@@ -1,5 +1,5 @@
-// Package walsource finds WAL for a wal.Reader: in an archive directory, through
-// a restore_command, in pg_wal, or in several of those in turn.
+// Package walsource finds WAL for a wal.Reader: in an archive directory or a backup
+// repository, through a restore_command, in pg_wal, or in several of those in turn.
 //
 // Every source keeps to one rule: only a file that is truly absent gives an
 // error that matches fs.ErrNotExist. A file of the wrong size, one that does not
@@ -38,7 +38,7 @@ type Options struct {
 	// PlainOnly hides from OpenDir the files that cp would not find: those
 	// named as compressed or partial.
 	PlainOnly bool
-	// Memory bounds the bytes that OpenDir holds decompressed; 0 means 256 MB.
+	// Memory bounds the bytes that OpenDir and OpenRepository hold decompressed; 0 means 256 MB.
 	Memory int64
 	// Jobs is how many CPUs decompress; 0 means all.
 	Jobs int
@@ -98,15 +98,18 @@ func isAbsent(err error) bool { return errors.Is(err, fs.ErrNotExist) }
 type FileError struct {
 	Path    string
 	Problem string
-	short   bool // it may be a copy in progress
+	short   bool  // it may be a copy in progress
+	cause   error // a *repo.DamageError, if the file is a repository's
 }
+
+func (e *FileError) Unwrap() error { return e.cause }
 
 func (e *FileError) Error() string {
 	return fmt.Sprintf("%s %s: replace it with a good copy", e.Path, e.Problem)
 }
 
 func wrongSize(path string, got int64, want wal.SegmentSize) error {
-	return &FileError{path, fmt.Sprintf("holds %d bytes, but a segment has %d", got, want), got < int64(want)}
+	return &FileError{Path: path, Problem: fmt.Sprintf("holds %d bytes, but a segment has %d", got, want), short: got < int64(want)}
 }
 
 func isShort(err error) bool {

@@ -1,24 +1,16 @@
 package walsource
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
-	"sync"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
+	"github.com/pgahead/pgahead/internal/repo/codec"
 	"github.com/pgahead/pgahead/wal"
-)
-
-const (
-	defaultMemory = 256 << 20
-	// heldByReader is how many expanded segments a reader keeps open at once.
-	heldByReader = 2
 )
 
 type dir struct {
@@ -28,21 +20,7 @@ type dir struct {
 	follow bool
 	plain  bool
 	only   string // the one file to see, if set
-
-	depth   int // segments to expand ahead; 0 if memory allows only streaming
-	ahead   map[segmentID]*expansion
-	spare   chan []byte
-	ctx     context.Context // of the background work
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-}
-
-// expansion is a compressed segment on its way into memory.
-type expansion struct {
-	file    File
-	done    chan struct{}
-	content []byte
-	err     error
+	memory *expander
 }
 
 // OpenDir returns a source that reads an archive directory in place and writes
@@ -61,12 +39,7 @@ func OpenDir(e *aio.Engine, path string, size wal.SegmentSize, opts Options) (So
 			return nil, err
 		}
 	}
-	d := &dir{finder: finder{l, path, map[string]*listing{}}, engine: e, size: size, follow: opts.Follow, plain: opts.PlainOnly, ahead: map[segmentID]*expansion{}}
-	room := int(cmp.Or(opts.Memory, defaultMemory)/int64(size)) - heldByReader
-	d.depth = max(0, min(room, 2*cmp.Or(opts.Jobs, runtime.GOMAXPROCS(0))))
-	d.spare = make(chan []byte, d.depth+heldByReader)
-	d.ctx, d.stop = context.WithCancel(context.Background())
-	return d, nil
+	return &dir{finder: finder{l, path, map[string]*listing{}}, engine: e, size: size, follow: opts.Follow, plain: opts.PlainOnly, memory: newExpander(size, opts)}, nil
 }
 
 // OpenFile is like OpenDir for the directory that holds path, but sees no
@@ -122,126 +95,45 @@ func (d *dir) unlessGone(err error) error {
 func (d *dir) name(id segmentID) string { return d.size.Name(id.timeline, id.start) }
 
 func (d *dir) open(ctx context.Context, id segmentID) (wal.Segment, error) {
-	x := d.ahead[id]
-	delete(d.ahead, id)
-	d.dropBehind(id)
-	if x != nil {
-		// One that failed is tried afresh: it may have been half copied then.
-		if segment, err := d.await(ctx, x); err == nil {
-			d.lookAhead(id)
-			return segment, nil
-		}
-	}
 	f, err := d.locate(d.name(id))
 	if err != nil {
 		return wal.Segment{}, err
 	}
-	head, length, err := readHead(f.Path, magicLength)
+	head, length, err := readHead(f.Path, codec.MagicLength)
 	switch {
 	case err != nil:
 		return wal.Segment{}, unreadable(f.Path, err)
-	case formatOf(head) == nil && f.sha1 == "":
+	case codecOf(head) == nil && f.sha1 == "":
 		if length > int64(d.size) || length < int64(d.size) && f.kind != partial {
 			return wal.Segment{}, wrongSize(f.Path, length, d.size)
 		}
 		return wal.Segment{Path: f.Path, Partial: f.kind == partial}, nil
 	case d.plain:
-		return wal.Segment{}, fmt.Errorf("%s is compressed: make restore_command pass it through %s -dc", f.Path, formatOf(head).program)
-	case d.depth == 0:
-		s, err := openSegment(d.ctx, d.engine, f, d.size)
+		return wal.Segment{}, fmt.Errorf("%s is compressed: make restore_command pass it through %s -dc", f.Path, codecOf(head).Program)
+	case d.memory.depth == 0:
+		s, err := openSegment(d.memory.ctx, d.engine, f, d.size)
 		if err != nil {
 			return wal.Segment{}, err
 		}
 		return wal.Segment{Path: f.Path, Content: s, Partial: f.kind == partial}, nil
 	}
-	x = d.expand(f)
-	d.lookAhead(id)
-	return d.await(ctx, x)
+	return d.memory.open(ctx, id, d.pack(f), d.following)
 }
 
-// dropBehind forgets the work that a reader now at id will not ask for.
-func (d *dir) dropBehind(id segmentID) {
-	for other, x := range d.ahead {
-		if !other.within(d.depth, id, d.size) {
-			<-x.done
-			d.recycle(x.content)
-			delete(d.ahead, other)
-		}
+// following returns a segment that is whole, and compressed or has a checksum.
+func (d *dir) following(id segmentID) (packed, bool) {
+	f, err := d.locate(d.name(id))
+	if err != nil || f.kind != whole || d.only != "" {
+		return packed{}, false
 	}
+	head, _, _ := readHead(f.Path, codec.MagicLength)
+	return d.pack(f), codecOf(head) != nil || f.sha1 != ""
 }
 
-// lookAhead starts on the whole, compressed segments that follow id.
-func (d *dir) lookAhead(id segmentID) {
-	for i := 1; i <= d.depth && d.only == ""; i++ {
-		next := id.plus(i, d.size)
-		if d.ahead[next] != nil {
-			continue
-		}
-		f, err := d.locate(d.name(next))
-		if err != nil || f.kind != whole {
-			return
-		}
-		if head, _, _ := readHead(f.Path, magicLength); formatOf(head) == nil && f.sha1 == "" {
-			return
-		}
-		d.ahead[next] = d.expand(f)
-	}
-}
-
-func (d *dir) expand(f File) *expansion {
-	x := &expansion{file: f, done: make(chan struct{})}
-	d.workers.Go(func() {
-		defer close(x.done)
-		var s *segmentStream
-		if s, x.err = openSegment(d.ctx, d.engine, f, d.size); x.err != nil {
-			return
-		}
-		defer s.Close()
-		select {
-		case x.content = <-d.spare:
-		default:
-			x.content = make([]byte, d.size)
-		}
-		var n int
-		n, x.err = s.fill(x.content[:d.size])
-		x.content = x.content[:n]
-	})
-	return x
-}
-
-func (d *dir) await(ctx context.Context, x *expansion) (wal.Segment, error) {
-	select {
-	case <-ctx.Done():
-		return wal.Segment{}, ctx.Err()
-	case <-x.done:
-	}
-	if x.err != nil {
-		d.recycle(x.content)
-		return wal.Segment{}, x.err
-	}
-	content := &expanded{bytes.NewReader(x.content), sync.OnceFunc(func() { d.recycle(x.content) })}
-	return wal.Segment{Path: x.file.Path, Content: content, Partial: x.file.kind == partial}, nil
-}
-
-func (d *dir) recycle(buf []byte) {
-	if buf != nil {
-		select {
-		case d.spare <- buf:
-		default:
-		}
-	}
-}
-
-// expanded lends a buffer to the reader until it is closed.
-type expanded struct {
-	*bytes.Reader
-	release func()
-}
-
-func (e *expanded) Close() error {
-	e.Reset(nil)
-	e.release()
-	return nil
+func (d *dir) pack(f File) packed {
+	return packed{path: f.Path, partial: f.kind == partial, open: func(ctx context.Context) (io.ReadCloser, error) {
+		return openSegment(ctx, d.engine, f, d.size)
+	}}
 }
 
 func (d *dir) Later(_ context.Context, tli wal.Timeline, start wal.LSN) ([]wal.LSN, error) {
@@ -285,8 +177,39 @@ func readSmall(path string, r io.Reader) ([]byte, error) {
 }
 
 func (d *dir) Close() error {
-	d.stop()
-	d.workers.Wait()
-	clear(d.ahead)
+	d.memory.close()
 	return nil
+}
+
+// folderFiles lets a probe read a folder.
+type folderFiles struct {
+	engine *aio.Engine
+	size   wal.SegmentSize
+}
+
+func (d folderFiles) history(ctx context.Context, f File) ([]byte, error) {
+	if !f.Readable() {
+		return nil, f.NotUnderstood()
+	}
+	return readHistory(ctx, d.engine, f.Path)
+}
+
+func (d folderFiles) head(ctx context.Context, f File) ([]byte, error) {
+	if err := checkFile(f.Path); err != nil {
+		return nil, err
+	}
+	head, _, err := readHead(f.Path, walfmt.LongHeaderSize)
+	if codecOf(head) != nil {
+		head = FirstHeader(ctx, d.engine, f.Path)
+	}
+	return head, unreadable(f.Path, err)
+}
+
+func (d folderFiles) content(ctx context.Context, f File) (io.ReadCloser, error) {
+	s, err := openSegment(ctx, d.engine, f, d.size)
+	if err != nil {
+		return nil, err
+	}
+	s.mayBeShort = f.kind != whole || s.decoder == nil
+	return s, nil
 }

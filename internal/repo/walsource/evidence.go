@@ -59,6 +59,9 @@ func (s *Set) Examine(ctx context.Context, end End) (Evidence, error) {
 			s.look(ctx, &e, end, f.path)
 		}
 	}
+	if s.stored != nil {
+		s.lookInRepository(ctx, &e, end)
+	}
 	if s.command != nil {
 		s.question(ctx, &e, end)
 	}
@@ -94,14 +97,28 @@ func (s *Set) look(ctx context.Context, e *Evidence, end End, dir string) {
 	if err != nil {
 		e.fail("the folder %s cannot be read: %w", dir, err)
 	}
+	if e.add(sight, end, dir); sight.Empty && dir == s.folder {
+		e.EmptyFolder = dir
+	}
+}
+
+func (s *Set) lookInRepository(ctx context.Context, e *Evidence, end End) {
+	place := s.stored.archive.String()
+	sight, err := s.stored.look(ctx, probe{engine: s.engine, size: s.size, systemID: end.SystemID, history: end.History, end: end.LSN}, end.Start)
+	if err != nil {
+		e.fail("the archive %s cannot be read: %w", place, err)
+	}
+	if e.add(sight, end, place); sight.Empty {
+		e.EmptyFolder = place
+	}
+}
+
+func (e *Evidence) add(sight Sight, end End, place string) {
 	e.Failures, e.Continues = append(e.Failures, sight.Unreadable...), append(e.Continues, sight.Continues...)
 	for _, tli := range sight.Timelines {
 		if tli > end.last() {
-			e.Timelines[tli] = dir
+			e.Timelines[tli] = place
 		}
-	}
-	if sight.Empty && dir == s.folder {
-		e.EmptyFolder = dir
 	}
 }
 
@@ -156,6 +173,8 @@ func (s *Set) Miss(name string) string {
 		return s.command.Miss(name)
 	case s.folder != "":
 		return fmt.Sprintf("%s is not in %s", name, s.folder)
+	case s.stored != nil:
+		return fmt.Sprintf("%s is not in %s", name, s.stored.archive)
 	}
 	return ""
 }

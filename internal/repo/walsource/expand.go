@@ -2,8 +2,6 @@ package walsource
 
 import (
 	"bufio"
-	"bytes"
-	"compress/bzip2"
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
@@ -12,57 +10,23 @@ import (
 	"hash"
 	"io"
 	"os"
-
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
-	"github.com/ulikunitz/xz"
+	"slices"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
+	"github.com/pgahead/pgahead/internal/repo/codec"
 	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/wal"
 )
 
-// A format is a way to compress a file. It is known by the file's first bytes
-// and not by its name, since some archivers add no suffix.
-type format struct {
-	program string
-	magic   string
-	open    func(io.Reader) (io.ReadCloser, error)
-}
+// folderCodecs are those that a server's restore_command can undo as well.
+var folderCodecs = []*codec.Codec{codec.BySuffix(".gz"), codec.BySuffix(".lz4"), codec.BySuffix(".zst"), codec.BySuffix(".bz2"), codec.BySuffix(".xz")}
 
-var formats = []format{
-	{"gzip", "\x1f\x8b", func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }},
-	{"lz4", "\x04\x22\x4d\x18", func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(lz4.NewReader(r)), nil }},
-	{"zstd", "\x28\xb5\x2f\xfd", openZstd},
-	{"zstd", "\x50\x2a\x4d\x18", openZstd}, // a skippable frame, with which pzstd begins
-	{"bzip2", "BZh", func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(bzip2.NewReader(r)), nil }},
-	{"xz", "\xfd7zX", openXZ},
-}
-
-// magicLength is how many bytes formatOf needs.
-const magicLength = 4
-
-func openXZ(r io.Reader) (io.ReadCloser, error) {
-	d, err := xz.NewReader(r)
-	return io.NopCloser(d), err
-}
-
-func openZstd(r io.Reader) (io.ReadCloser, error) {
-	d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
-	if err != nil {
-		return nil, err
-	}
-	return d.IOReadCloser(), nil
-}
-
-// formatOf returns nil for a file that is not compressed.
-func formatOf(head []byte) *format {
-	for i, f := range formats {
-		if bytes.HasPrefix(head, []byte(f.magic)) {
-			return &formats[i]
-		}
+// codecOf returns nil for a file that is not compressed. It goes by the first bytes
+// and not by the name, since some archivers add no suffix.
+func codecOf(head []byte) *codec.Codec {
+	if c := codec.ByContent(head); slices.Contains(folderCodecs, c) {
+		return c
 	}
 	return nil
 }
@@ -99,13 +63,13 @@ func openStream(ctx context.Context, e *aio.Engine, path string) (*stream, error
 	}
 	in := bufio.NewReaderSize(durable.NewReader(ctx, file, 0), 512<<10)
 	s := &stream{Reader: in, file: file}
-	head, err := in.Peek(magicLength)
+	head, err := in.Peek(codec.MagicLength)
 	if err != nil && err != io.EOF {
 		file.Close()
 		return nil, err
 	}
-	if f := formatOf(head); f != nil {
-		decoder, err := f.open(in)
+	if f := codecOf(head); f != nil {
+		decoder, err := f.Open(in)
 		if err != nil {
 			s.Reader = failedReader{err}
 			return s, nil
@@ -193,16 +157,7 @@ func (s *segmentStream) Read(p []byte) (int, error) {
 	case err == io.EOF:
 		return 0, wrongSize(s.source.Path, s.read, s.size)
 	}
-	return 0, &FileError{s.source.Path, fmt.Sprintf("cannot be read past byte %d of its content (%v)", s.read, err), cut}
-}
-
-// fill reads the whole segment into buf, which has a segment's size.
-func (s *segmentStream) fill(buf []byte) (int, error) {
-	n, err := io.ReadFull(s, buf)
-	if err == io.EOF || err == io.ErrUnexpectedEOF {
-		err = nil // Read lets only a partial segment end early
-	}
-	return n, err
+	return 0, &FileError{Path: s.source.Path, Problem: fmt.Sprintf("cannot be read past byte %d of its content (%v)", s.read, err), short: cut}
 }
 
 // PeekHeader is like FirstHeader for an open segment, which stays unread.

@@ -47,8 +47,14 @@ func Look(ctx context.Context, e *aio.Engine, dir string, size wal.SegmentSize, 
 	if err != nil {
 		return Sight{Unreadable: []error{err}}, nil
 	}
-	p := probe{e, size, systemID, h, end}
-	sight, suspects := p.byNames(l)
+	return probe{e, size, systemID, h, end, folderFiles{e, size}}.look(ctx, l.walk)
+}
+
+// A walker goes through an archive's files, as layout.walk does.
+type walker func(enter func(subfolder string) bool, visit func(File)) []error
+
+func (p probe) look(ctx context.Context, walk walker) (Sight, error) {
+	sight, suspects := p.byNames(walk)
 	var understood string // the last name for which a whole file was read
 	for _, f := range suspects {
 		if f.IsSegment() && len(sight.Continues)+len(sight.Unreadable) >= enoughFindings {
@@ -78,7 +84,7 @@ func Continues(ctx context.Context, e *aio.Engine, path string, size wal.Segment
 	if !f.IsSegment() {
 		return false, fmt.Errorf("the name of %s does not start with a segment's", path)
 	}
-	return probe{e, size, systemID, h, end}.continues(ctx, f)
+	return probe{e, size, systemID, h, end, folderFiles{e, size}}.continues(ctx, f)
 }
 
 // probe tests files for WAL that continues a history past an end.
@@ -88,6 +94,15 @@ type probe struct {
 	systemID uint64
 	history  wal.History
 	end      wal.LSN
+	files    fileReader
+}
+
+// fileReader gives a probe the plain bytes of an archive's files.
+type fileReader interface {
+	history(context.Context, File) ([]byte, error)
+	// head returns as much of a segment's first page header as there is.
+	head(context.Context, File) ([]byte, error)
+	content(context.Context, File) (io.ReadCloser, error)
 }
 
 // timelineOf returns the timeline with which a well-formed name starts.
@@ -97,12 +112,12 @@ func timelineOf(name string) wal.Timeline {
 }
 
 // byNames goes by names alone, and returns the files that have to be opened.
-func (p probe) byNames(l layout) (sight Sight, suspects []File) {
+func (p probe) byNames(walk walker) (sight Sight, suspects []File) {
 	seen := map[wal.Timeline]bool{}
 	newest := p.history[len(p.history)-1].Timeline
 	from := p.size.Name(0, p.end)[8:]
 	sight.Empty = true
-	sight.Unreadable = l.walk(func(subfolder string) bool {
+	sight.Unreadable = walk(func(subfolder string) bool {
 		return subfolder[8:] >= from[:8] || !seen[timelineOf(subfolder)]
 	}, func(f File) {
 		tli := timelineOf(f.Name)
@@ -122,10 +137,8 @@ func (p probe) byNames(l layout) (sight Sight, suspects []File) {
 func (p probe) examine(ctx context.Context, f File) (continues bool, err error) {
 	if f.IsSegment() {
 		return p.continues(ctx, f)
-	} else if !f.Readable() {
-		return false, f.NotUnderstood()
 	}
-	data, err := readHistory(ctx, p.engine, f.Path)
+	data, err := p.files.history(ctx, f)
 	if err != nil {
 		return false, err
 	}
@@ -156,7 +169,7 @@ func (p probe) continues(ctx context.Context, f File) (bool, error) {
 	if id != p.systemID || size != uint32(p.size) || head.Address() != start || wal.Timeline(head.Timeline()) != p.history.At(start) {
 		return false, nil
 	}
-	src := loneSegment{p.engine, f, p.size, start}
+	src := loneSegment{p.files, f, p.size, start}
 	next, err := p.nextWAL(ctx, src, head, p.history[:i+1])
 	if next == 0 && err == nil && start > p.end {
 		return src.endsRecord(ctx, head)
@@ -166,15 +179,9 @@ func (p probe) continues(ctx context.Context, f File) (bool, error) {
 
 // header returns a segment's first page header, or nil if it was never begun.
 func (p probe) header(ctx context.Context, f File) (walfmt.Header, error) {
-	if err := checkFile(f.Path); err != nil {
-		return nil, err
-	}
-	head, _, err := readHead(f.Path, walfmt.LongHeaderSize)
+	head, err := p.files.head(ctx, f)
 	if err != nil {
-		return nil, unreadable(f.Path, err)
-	}
-	if formatOf(head) != nil {
-		head = FirstHeader(ctx, p.engine, f.Path)
+		return nil, err
 	}
 	const anyMagic = 0xD0 >> 1 // the top seven bits in every version's magic number
 	switch {
@@ -229,22 +236,18 @@ func carriedOver(head walfmt.Header) int64 {
 
 // loneSegment is a wal.Source of one file, which may end early.
 type loneSegment struct {
-	engine *aio.Engine
-	file   File
-	size   wal.SegmentSize
-	start  wal.LSN
+	files fileReader
+	file  File
+	size  wal.SegmentSize
+	start wal.LSN
 }
 
 func (s loneSegment) Open(ctx context.Context, _ wal.Timeline, start wal.LSN) (wal.Segment, error) {
 	if start != s.start {
 		return wal.Segment{}, absentError("only " + s.file.Path + " is being read")
 	}
-	content, err := openSegment(ctx, s.engine, s.file, s.size)
-	if err != nil {
-		return wal.Segment{}, err
-	}
-	content.mayBeShort = s.file.kind != whole || content.decoder == nil
-	return wal.Segment{Path: s.file.Path, Content: content, Partial: true}, nil
+	content, err := s.files.content(ctx, s.file)
+	return wal.Segment{Path: s.file.Path, Content: content, Partial: true}, err
 }
 
 func (loneSegment) Later(context.Context, wal.Timeline, wal.LSN) ([]wal.LSN, error) { return nil, nil }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pgahead/pgahead/internal/pg/timeline"
+	"github.com/pgahead/pgahead/internal/repo"
 )
 
 // Lengths, in characters.
@@ -42,6 +43,8 @@ type File struct {
 	Name string // as the server spells it
 	kind kind
 	sha1 string // of the plain content, if pgBackRest has put it in the name
+
+	stored *repo.WALFile // if it is a repository's
 }
 
 // IsSegment tells a segment from a history file.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/repo/codec"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -36,8 +37,8 @@ func fit(needs script, handedOver bool) script {
 	s := needs
 	s.handedOver, s.wary, s.checksums = handedOver, true, true
 	s.subfolders, s.hashes, s.partials, s.programs = true, true, true, nil
-	for _, f := range formats {
-		s.programs = append(s.programs, f.program)
+	for _, c := range folderCodecs {
+		s.programs = append(s.programs, c.Program)
 	}
 	for _, shorten := range []func(){
 		func() { s.hashes = needs.hashes },
@@ -119,9 +120,9 @@ func programFor(f File) string {
 	if checkFile(f.Path) != nil {
 		return ""
 	}
-	head, _, _ := readHead(f.Path, magicLength)
-	if format := formatOf(head); format != nil {
-		return format.program
+	head, _, _ := readHead(f.Path, codec.MagicLength)
+	if c := codecOf(head); c != nil {
+		return c.Program
 	}
 	return ""
 }

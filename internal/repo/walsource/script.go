@@ -84,9 +84,9 @@ func (s script) find() string {
 func (s script) decompress() string {
 	const back = `exec<$f;cd "$OLDPWD";`
 	var cases string
-	for _, f := range formats {
-		if slices.Contains(s.programs, f.program) {
-			cases += strconv.Itoa(int(int8(f.magic[0]))) + ")z=" + f.program + `\ -d;;`
+	for _, c := range folderCodecs {
+		for _, magic := range c.Magics() {
+			cases += when(slices.Contains(s.programs, c.Program), strconv.Itoa(int(int8(magic[0])))+")z="+c.Program+`\ -d;;`)
 		}
 	}
 	if cases == "" {

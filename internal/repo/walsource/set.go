@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -24,6 +25,7 @@ type Set struct {
 	folder  string   // "" unless an archive is read in place
 	copied  bool     // the folder stands in for a restore_command of plain cp
 	folders []watchedFolder
+	stored  *repository // nil unless a backup repository is read
 
 	origins  map[segmentID]Origin
 	whole    segmentID // the last that the archive had under a whole segment's name
@@ -59,6 +61,12 @@ func (s *Set) AddFolder(path string, opts Options) error {
 	return err
 }
 
+// AddRepository puts a backup repository's archive before pg_wal. See OpenRepository.
+func (s *Set) AddRepository(archive repo.Archive, from wal.LSN, opts Options) {
+	s.stored = openRepository(archive, s.size, from, opts)
+	s.Source = Chain(wholeNoter{s.stored, s}, s.Local)
+}
+
 // AddCommand puts a restore_command before pg_wal.
 func (s *Set) AddCommand(text, dataDir string, opts Options) error {
 	command, err := OpenCommand(text, dataDir, s.size, opts)
@@ -69,7 +77,7 @@ func (s *Set) AddCommand(text, dataDir string, opts Options) error {
 }
 
 // HasArchive reports whether there is more than pg_wal.
-func (s *Set) HasArchive() bool { return s.command != nil || s.folder != "" }
+func (s *Set) HasArchive() bool { return s.command != nil || s.folder != "" || s.stored != nil }
 
 // Fetches reports whether a command is run. The plain files that Open then
 // returns from the archive are this run's own, and may be linked elsewhere.
@@ -87,11 +95,17 @@ func (s *Set) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Se
 		}
 	default:
 		s.origins[id] = FromArchive
-		if n := len(s.unsynced); s.folder != "" && (n == 0 || s.unsynced[n-1] != segment.Path) {
+		if n := len(s.unsynced); s.mayBeUnsynced(segment) && (n == 0 || s.unsynced[n-1] != segment.Path) {
 			s.unsynced = append(s.unsynced, segment.Path)
 		}
 	}
 	return segment, err
+}
+
+// mayBeUnsynced reports whether an archive's segment is a file that its writer may
+// not have synced. A backup tool syncs each one that it has finished.
+func (s *Set) mayBeUnsynced(segment wal.Segment) bool {
+	return s.folder != "" || s.stored != nil && segment.Partial && filepath.IsAbs(segment.Path) && fileSize(segment.Path) > 0
 }
 
 // wholeNoter is an archive that tells its Set of each whole segment.

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
+	"github.com/pgahead/pgahead/internal/repo/codec"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -93,8 +94,8 @@ func (s *store) appraise(name, path, suffix string, claimed bool) (remnant, bool
 		return r, false
 	case claimed:
 		return r, true
-	case formatOf(head) != nil:
-		return r, expandsWhole(path, formatOf(head))
+	case codecOf(head) != nil:
+		return r, expandsWhole(path, codecOf(head))
 	case suffix != "":
 		return r, !isSegmentHead(head, name, s.size) || length == int64(s.size)
 	case isHistory(name):
@@ -114,13 +115,13 @@ func isSegmentHead(head []byte, name string, size wal.SegmentSize) bool {
 	return ok && len(head) >= 16 && walfmt.Header(head).Address() == start
 }
 
-func expandsWhole(path string, f *format) bool {
+func expandsWhole(path string, c *codec.Codec) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return true // it has not been shown to be worthless
 	}
 	defer file.Close()
-	content, err := f.open(file)
+	content, err := c.Open(file)
 	if err == nil {
 		defer content.Close()
 		_, err = io.Copy(io.Discard, content)
@@ -138,8 +139,8 @@ func (s *store) check(name, path string) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("%s cannot be read: %v", label, err)
-	case formatOf(head) != nil:
-		return fmt.Errorf("%s is still compressed: make the command pass it through %s -dc", label, formatOf(head).program)
+	case codecOf(head) != nil:
+		return fmt.Errorf("%s is still compressed: make the command pass it through %s -dc", label, codecOf(head).Program)
 	case !isSegment:
 		return nil
 	}
