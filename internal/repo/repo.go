@@ -11,9 +11,11 @@ package repo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
@@ -127,7 +129,8 @@ type Entry struct {
 
 // CheckPath refuses a name that is not a clean path within the data directory.
 func CheckPath(object, name string) error {
-	if !fs.ValidPath(name) || name == "." {
+	// A file's name need not be UTF-8, which fs.ValidPath asks for.
+	if !fs.ValidPath(strings.ToValidUTF8(name, "?")) || name == "." || strings.Contains(name, "\x00") {
 		return Damaged(object, "names the file %q, which is not a plain path within the data directory", name)
 	}
 	return nil
@@ -172,3 +175,20 @@ func (e *DamageError) Error() string { return e.Object + " " + e.Problem }
 func Damaged(object, format string, args ...any) error {
 	return &DamageError{object, fmt.Sprintf(format, args...)}
 }
+
+// Unusable returns the Problem of a backup whose parent has one. It names only the
+// backup in which the trouble lies, however long the chain is.
+func Unusable(parent Info) error {
+	if _, ok := errors.AsType[*ancestorError](parent.Problem); ok {
+		return parent.Problem
+	}
+	return &ancestorError{parent.Label, parent.Problem}
+}
+
+type ancestorError struct {
+	label string
+	err   error
+}
+
+func (e *ancestorError) Error() string { return fmt.Sprintf("it builds on %s: %v", e.label, e.err) }
+func (e *ancestorError) Unwrap() error { return e.err }
