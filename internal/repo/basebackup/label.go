@@ -157,4 +157,3 @@ func unambiguousTime(clock, zone string) time.Time {
 	}
 	return time.Time{}
 }
-

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/basebackup"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 )
@@ -14,7 +15,9 @@ import (
 type recogniser func(context.Context, blob.Store, repo.Options) (repo.Repository, error)
 
 // recognisers are asked in turn.
-var recognisers = []recogniser{}
+var recognisers = []recogniser{
+	basebackup.Recognise, // last, since it looks into every folder
+}
 
 // Opened is a repository with the store that it is read from.
 type Opened struct {
