@@ -6,11 +6,7 @@ import (
 	"compress/bzip2"
 	"io"
 	"slices"
-	"sync"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
 	"github.com/ulikunitz/xz"
 )
 
@@ -26,8 +22,8 @@ type Codec struct {
 }
 
 var all = []*Codec{
-	{"gzip", []string{".gz"}, []string{"\x1f\x8b"}, true, func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }},
-	{"lz4", []string{".lz4"}, []string{"\x04\x22\x4d\x18"}, false, func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(lz4.NewReader(r)), nil }},
+	{"gzip", []string{".gz"}, []string{"\x1f\x8b"}, true, openGzip},
+	{"lz4", []string{".lz4"}, []string{"\x04\x22\x4d\x18"}, false, openLZ4},
 	// pzstd begins with a skippable frame.
 	{"zstd", []string{".zst", ".zstd"}, []string{"\x28\xb5\x2f\xfd", "\x50\x2a\x4d\x18"}, false, openZstd},
 	{"bzip2", []string{".bz2"}, []string{"BZh"}, true, func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(bzip2.NewReader(r)), nil }},
@@ -62,25 +58,4 @@ func find(match func(*Codec) bool) *Codec {
 func openXZ(r io.Reader) (io.ReadCloser, error) {
 	d, err := xz.NewReader(r)
 	return io.NopCloser(d), err
-}
-
-// A decoder's window takes megabytes, and a backup may have 100,000 streams.
-var zstdDecoders sync.Pool
-
-type zstdStream struct{ *zstd.Decoder }
-
-func openZstd(r io.Reader) (io.ReadCloser, error) {
-	if d, ok := zstdDecoders.Get().(*zstd.Decoder); ok {
-		return &zstdStream{d}, d.Reset(r)
-	}
-	d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
-	return &zstdStream{d}, err
-}
-
-func (s *zstdStream) Close() error {
-	if s.Decoder != nil && s.Reset(nil) == nil {
-		zstdDecoders.Put(s.Decoder)
-	}
-	s.Decoder = nil
-	return nil
 }

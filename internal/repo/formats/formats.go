@@ -8,6 +8,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/basebackup"
 	"github.com/pgahead/pgahead/internal/repo/blob"
+	"github.com/pgahead/pgahead/internal/repo/pgbackrest"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 )
 
@@ -16,6 +17,7 @@ type recogniser func(context.Context, blob.Store, repo.Options) (repo.Repository
 
 // recognisers are asked in turn.
 var recognisers = []recogniser{
+	pgbackrest.Recognise,
 	basebackup.Recognise, // last, since it looks into every folder
 }
 
@@ -28,6 +30,13 @@ type Opened struct {
 // Open returns the repository at a path or an s3:// URL. Without a location, a backup
 // tool's own configuration gives it.
 func Open(ctx context.Context, e *aio.Engine, location string, opt repo.Options) (Opened, error) {
+	if location == "" {
+		r, store, err := pgbackrest.Configured(ctx, e, opt)
+		if r == nil && err == nil {
+			err = failure.Usage.Errorf("no backup tool is configured on this machine: pass --repo")
+		}
+		return Opened{r, store}, err
+	}
 	store, err := blob.OpenFolder(e, location)
 	if err != nil {
 		return Opened{}, err

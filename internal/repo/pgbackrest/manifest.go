@@ -104,18 +104,18 @@ type manifestParser struct {
 }
 
 type fileFields struct {
-	Size         int64           `json:"size"`
-	Stored       int64           `json:"repo-size"`
-	Sum          digest          `json:"checksum"`
-	StoredSum    digest          `json:"rck"`
-	Reference    string          `json:"reference"`
-	Bundle       uint32          `json:"bni"`
-	Offset       int64           `json:"bno"`
-	BlockPages   uint16          `json:"bi"`
-	BlockSumSize uint8           `json:"bic"`
-	MapSize      uint32          `json:"bim"`
-	Mode         permissions     `json:"mode"`
-	PagesGood    bool            `json:"checksum-page"`
+	Size         int64       `json:"size"`
+	Stored       int64       `json:"repo-size"`
+	Sum          digest      `json:"checksum"`
+	StoredSum    digest      `json:"rck"`
+	Reference    string      `json:"reference"`
+	Bundle       uint32      `json:"bni"`
+	Offset       int64       `json:"bno"`
+	BlockPages   uint16      `json:"bi"`
+	BlockSumSize uint8       `json:"bic"`
+	MapSize      uint32      `json:"bim"`
+	Mode         permissions `json:"mode"`
+	PagesGood    bool        `json:"checksum-page"`
 }
 
 func parseManifest(place string, r io.Reader) (_ *manifest, err error) {

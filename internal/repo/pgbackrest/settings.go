@@ -128,7 +128,7 @@ func (r *repository) RestoreCommand() string {
 	args := []string{"--stanza=" + r.stanza}
 	if !s.usesFiles {
 		// They may describe another repository under the same number.
-		args = append(args, "--no-config", "--config-path="+os.DevNull+"-none")
+		args = append(args, "--config="+os.DevNull)
 	}
 	for _, name := range []string{"config", "config-path", "config-include-path"} {
 		if file, err := filepath.Abs(variable(name)); s.usesFiles && variable(name) != "" && err == nil {
