@@ -16,6 +16,8 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
@@ -143,6 +145,7 @@ func (s *site) restored(t *testing.T, label string) tree {
 	home := pgtest.Dir(t)
 	defer os.RemoveAll(home)
 	must(t, s.stanza.Restore(t.Context(), home+"/data", "--set="+label, "--type=preserve", "--tablespace-map-all="+home+"/spaces"))
+	undoSafeguard(t, home+"/data")
 	found := tree{}
 	var add func(root, prefix string)
 	add = func(root, prefix string) {
@@ -170,6 +173,22 @@ func (s *site) restored(t *testing.T, label string) tree {
 	must(t, err)
 	found["postgresql.auto.conf"] = summary(0o600, content)
 	return found
+}
+
+// undoSafeguard puts the checkpoint back into pg_control. Newer releases spoil it, so
+// that the server does not start if backup_label is removed.
+func undoSafeguard(t *testing.T, dir string) {
+	c, err := control.Read(dir)
+	must(t, err)
+	if c.Checkpoint != 0xDEAD {
+		return
+	}
+	text, err := os.ReadFile(dir + "/" + backup.LabelFile)
+	must(t, err)
+	label, err := backup.ParseLabel(text)
+	must(t, err)
+	c.Checkpoint = label.Checkpoint
+	must(t, os.WriteFile(dir+"/"+control.Path, c.Encode(), 0))
 }
 
 // walked returns the entries for which want holds, read in pieces of one size.
