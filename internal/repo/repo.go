@@ -36,6 +36,8 @@ type Options struct {
 	Stanza string
 	// TempDir takes the files that a backup needs while it is open; "" is the system's.
 	TempDir string
+	// Memory bounds what is read ahead from S3; 0 means 64 MB.
+	Memory int64
 	// Warn is told of trouble that a format has worked around.
 	Warn func(message string)
 }

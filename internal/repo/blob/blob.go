@@ -35,7 +35,7 @@ type Store interface {
 }
 
 // IsRemote reports whether a place that Locate has returned is in a Remote store.
-func IsRemote(place string) bool { return strings.HasPrefix(place, "s3://") }
+func IsRemote(place string) bool { return strings.HasPrefix(place, s3Scheme) }
 
 // ToEnd is the length that reads all the rest of an object.
 const ToEnd = -1

@@ -37,7 +37,9 @@ func Open(ctx context.Context, e *aio.Engine, location string, opt repo.Options)
 		}
 		return Opened{r, store}, err
 	}
-	store, err := blob.OpenFolder(e, location)
+	config := blob.S3ConfigFromEnv()
+	config.Memory = opt.Memory
+	store, err := blob.Open(e, location, config)
 	if err != nil {
 		return Opened{}, err
 	}
