@@ -162,11 +162,14 @@ func (r *run) recover(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := dir.Data.CheckFolders(); err != nil {
-		return failure.MissingData.Mark(err)
-	}
 	if dir.Mode == handover.Crashed && dir.Control.State == control.ShutDown {
+		if err := dir.Data.CheckFolders(); err != nil {
+			return failure.MissingData.Mark(err)
+		}
 		return r.leaveClean(ctx)
+	}
+	if err := dir.Data.CheckFolders("pg_xact"); err != nil { // of which the WAL has more to say
+		return failure.MissingData.Mark(err)
 	}
 	if r.onlyLook {
 		settings.Delay = 0
@@ -203,6 +206,9 @@ func (r *run) replay(ctx context.Context) error {
 	r.result.StartLSN, r.result.EndLSN, r.result.Timeline = redo, redo, start.Checkpoint.Timeline
 	if err := r.spaces.CheckLinked(r.hand.BackupTime()); err != nil {
 		return failure.ForeignTablespace.Mark(err)
+	}
+	if err := replay.CheckFolders(ctx, r.dir.Data, start); err != nil {
+		return err
 	}
 	start.WarnOfOtherBranches(ctx)
 

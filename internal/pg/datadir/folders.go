@@ -64,7 +64,8 @@ func (d *Dir) MissingFolders() (missing []string) {
 }
 
 // CheckFolders names all the directories whose loss an empty one would not mend.
-func (d *Dir) CheckFolders() error {
+// Those in mayBeEmpty only have to exist.
+func (d *Dir) CheckFolders(mayBeEmpty ...string) error {
 	var lost []string
 	for _, folder := range d.folders() {
 		switch {
@@ -73,7 +74,7 @@ func (d *Dir) CheckFolders() error {
 			lost = append(lost, fmt.Sprintf("%s is a link to %s, which does not exist", folder, target))
 		case d.heldData(folder) && d.lacks(folder):
 			lost = append(lost, folder+" is missing")
-		case slices.Contains(neverEmpty, folder) && isEmpty(d.Join(folder)):
+		case slices.Contains(neverEmpty, folder) && !slices.Contains(mayBeEmpty, folder) && isEmpty(d.Join(folder)):
 			lost = append(lost, folder+" is empty")
 		}
 	}

@@ -54,6 +54,9 @@ func (s *Store) TruncateStatuses(cutoff uint64) error { return s.xact.truncate(c
 // StatusesPerSegment is how many transactions one file of pg_xact covers.
 const StatusesPerSegment = statusesPerPage * segmentPages
 
+// SegmentOf returns the number of the file that holds a page.
+func SegmentOf(page uint64) uint32 { return uint32(page / segmentPages) }
+
 // FirstInSegment returns the first normal transaction id in a file of pg_xact.
 func FirstInSegment(segment uint32) XID { return XID(max(segment*StatusesPerSegment, 3)) }
 

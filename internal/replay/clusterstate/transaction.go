@@ -3,6 +3,7 @@ package clusterstate
 import (
 	"context"
 
+	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/redo"
 	"github.com/pgahead/pgahead/internal/redo/xact"
@@ -96,6 +97,17 @@ func (s *State) applyCLOG(ctx context.Context, rec *wal.Record) error {
 		return s.store.TruncateStatuses(number)
 	}
 	return redo.ErrUnknownType
+}
+
+// CutsAllStatuses reports whether rec removes every file of pg_xact that has a
+// transaction from before a checkpoint.
+func CutsAllStatuses(rec *wal.Record, checkpoint control.Checkpoint) bool {
+	if rec.Rmgr != wal.CLOG || rec.Info&0xF0 != truncate {
+		return false
+	}
+	f := redo.Read(rec.Data)
+	first := slru.FirstInSegment(slru.SegmentOf(pageNumber(&f, rec.Version)))
+	return f.Err() == nil && !first.Precedes(slru.XID(checkpoint.NextXID))
 }
 
 func (s *State) applyCommitTs(ctx context.Context, rec *wal.Record) error {

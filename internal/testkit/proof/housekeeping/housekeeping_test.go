@@ -166,6 +166,43 @@ func openDir(t *testing.T, c *pgtest.Cluster) *datadir.Dir {
 	return dir
 }
 
+// A crash soon after a vacuum can leave pg_xact empty. So can a lost mount.
+func TestEmptyCommitLog(t *testing.T) {
+	for name, checkpointInNewFile := range map[string]bool{"emptied by a vacuum": false, "lost": true} {
+		t.Run(name, func(t *testing.T) {
+			c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+			c.Run("pg_resetwal", "-x", fmt.Sprint(1<<20-20), c.Dir)
+			c.Resize("pg_xact/0000", 32*8192)
+			c.Start()
+			c.Exec("alter database template0 allow_connections true", "create table t as select 1 n",
+				"do $$ begin for i in 1..30 loop perform pg_current_xact_id(); commit; end loop; end $$")
+			if checkpointInNewFile {
+				c.Exec("checkpoint")
+			}
+			c.Run("vacuumdb", "--all", "--freeze")
+			c.Exec("insert into t values (2)")
+			c.Crash()
+			if checkpointInNewFile {
+				must(t, os.Remove(c.Path("pg_xact/0001")))
+			}
+			if left, _ := os.ReadDir(c.Path("pg_xact")); len(left) > 0 {
+				t.Fatalf("pg_xact has %v", left)
+			}
+			if checkpointInNewFile {
+				if out := pgtest.Pgahead(t, "recover", "-D", c.Dir); out.Status != 2 || !strings.Contains(out.Stderr, "pg_xact is empty") {
+					t.Errorf("%+v", out)
+				}
+				return
+			}
+			theirs := c.Copy()
+			recoverWith(t, c)
+			c.Open()
+			theirs.Open()
+			difftest.Same(t, c.Dir, theirs.Dir)
+		})
+	}
+}
+
 func TestLostFolders(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
 		c := pgtest.New(t, pg, pgtest.Options{})
