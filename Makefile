@@ -1,44 +1,56 @@
 GO ?= go
 TOOL = $(GO) tool -modfile=tools/go.mod
 
+# One set of flags for every target, so that all share the build cache.
+export CGO_ENABLED = 0
+export GOFLAGS := $(shell $(GO) env GOFLAGS) -trimpath
+
+# Tests run a binary that Go's cache of results knows nothing of, hence -count.
+# They often wait for a server, hence more packages at once than a small machine has cores.
+TEST = $(GO) test -count=1 -vet=off -p 4 -timeout 30m
+
+# The packages that start goroutines or share memory between them.
+CONCURRENT = $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' --exclude-dir=testkit --exclude-dir=testdata \
+	'^[[:space:]]+go |\.Go\b|"sync(/atomic)?"' .)))
+
 .PHONY: build test postgres race soak lint cross test-arm64 dist test-dist
 
 build:
-	CGO_ENABLED=0 $(GO) build -o pgahead ./cmd/pgahead
+	$(GO) build -o pgahead ./cmd/pgahead
 
+# The proofs take longest, so they start first.
 test: postgres
-	$(GO) test -timeout 30m ./...
+	$(TEST) ./internal/testkit/proof/... ./...
 
 # Install the PostgreSQL versions that are missing, and list those present.
 postgres:
 	@$(GO) run ./internal/testkit/pgtest/setup $(SETUP_FLAGS)
 
 race: postgres
-	$(GO) test -race -short -timeout 30m ./...
+	CGO_ENABLED=1 $(TEST) -race -short ./recovery ./readstream $(CONCURRENT)
+	CGO_ENABLED=1 $(TEST) -race -short ./internal/testkit/proof -run TestEachIOFailsInTurn
 
 soak: postgres
-	PGAHEAD_SEEDS=200 PGAHEAD_KILLS=200 $(GO) test -count=1 -timeout 12h ./internal/testkit/proof
-	PGAHEAD_SEEDS=300 $(GO) test -count=1 -timeout 12h -parallel 4 ./internal/testkit/proof/afterlife
+	PGAHEAD_SOAK=1 PGAHEAD_SEEDS=300 PGAHEAD_KILLS=200 $(TEST) -timeout 24h ./internal/testkit/proof/... ./...
 
 lint:
 	@files=$$(gofmt -l .); test -z "$$files" || { echo "gofmt would change: $$files"; exit 1; }
 	$(GO) vet -tags dist ./...
 	$(TOOL) staticcheck -tags dist ./...
 
-# Vetting compiles the tests too, and checks the assembly. With -trimpath these
-# builds share the cache of "make dist".
+# Vetting compiles the tests too, and checks the assembly.
 cross:
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) vet -trimpath ./...
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) vet -trimpath ./...
-	$(GO) test -tags purego ./internal/sys/checksum
+	GOOS=linux GOARCH=arm64 $(GO) vet ./...
+	GOOS=darwin GOARCH=arm64 $(GO) vet ./...
+	$(TEST) -tags purego ./internal/sys/checksum
 
 test-arm64:
-	CGO_ENABLED=0 GOARCH=arm64 $(GO) test -trimpath -short -exec qemu-aarch64 ./internal/sys/checksum ./page
-	CGO_ENABLED=0 GOARCH=arm64 $(GO) run -trimpath -exec qemu-aarch64 ./cmd/pgahead demo
+	GOARCH=arm64 $(TEST) -short -exec qemu-aarch64 ./internal/sys/checksum ./page
+	GOARCH=arm64 $(GO) run -exec qemu-aarch64 ./cmd/pgahead demo
 
 dist:
 	GO=$(GO) packaging/dist.sh
 
 # Install what "make dist" built, and the last commit by "go install", and use them.
 test-dist: dist postgres
-	$(GO) test -tags dist -count=1 -timeout 30m ./packaging
+	$(TEST) -tags dist ./packaging

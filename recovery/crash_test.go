@@ -16,7 +16,7 @@ import (
 // crashedPgbench is a cluster killed after an initialisation, a checkpoint in
 // the case of oltp, transactions and a vacuum.
 func crashedPgbench(t *testing.T, scale int, oltp bool, settings ...string) *pgtest.Cluster {
-	c := pgtest.Start(t, pgtest.Newest(t), append(settings, "shared_buffers=16MB", "max_wal_size=2GB")...)
+	c := pgtest.StartOnDisk(t, pgtest.Newest(t), append(settings, "shared_buffers=16MB", "max_wal_size=2GB")...)
 	c.Run("pgbench", "-i", "-q", "-s", fmt.Sprint(scale), "postgres")
 	if oltp {
 		c.Exec("checkpoint")

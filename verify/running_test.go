@@ -15,7 +15,7 @@ import (
 
 func TestUnderLoad(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg, "shared_buffers=512kB", "synchronous_commit=off")
+		c := pgtest.StartOnDisk(t, pg, "shared_buffers=512kB", "synchronous_commit=off")
 		table(c, "hot", "")
 		ctx, stop := context.WithCancel(t.Context())
 		var load sync.WaitGroup

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,14 +49,13 @@ func TestRoundsAlternate(t *testing.T) {
 
 // On a volume of its own, the device's counters show exactly what is cached.
 func TestCappedVolume(t *testing.T) {
-	o := Options{Dir: pgtest.Dir(t), Volume: volume.GP3, ReadAheadKB: []int{0, 256}}
+	o := Options{Dir: pgtest.DiskDir(t), Volume: volume.GP3, ReadAheadKB: []int{0, 256}}
 	lab, err := Open(t.Context(), o, Needs{})
 	if reason := volume.Check(); reason != nil {
 		if err == nil || err.Error() != reason.Error() {
 			t.Fatalf("got %v, want %v", err, reason)
 		}
-		t.Logf("only the refusal was tested: %v", reason)
-		return
+		pgtest.Lacks(t, "a capped volume: "+reason.Error())
 	}
 	must(t, err)
 	defer lab.Close()
@@ -68,7 +68,9 @@ func TestCappedVolume(t *testing.T) {
 		after, _ := device.Traffic()
 		return after.Sub(before)
 	}
+	var tried []int
 	must(t, lab.EachReadAhead(func(kB int) error {
+		tried = append(tried, kB)
 		must(t, Cold(lab.Dir))
 		cold, warm := read(), read()
 		if device.ReadAheadKB() != kB || cold.BytesRead < size || warm.BytesRead != 0 || (cold.Reads > 100) != (kB == 0) {
@@ -76,6 +78,9 @@ func TestCappedVolume(t *testing.T) {
 		}
 		return nil
 	}))
+	if !slices.Equal(tried, o.ReadAheadKB) {
+		t.Errorf("read with read-ahead %v, want %v", tried, o.ReadAheadKB)
+	}
 	must(t, lab.Close())
 	mounts, _ := os.ReadFile("/proc/self/mounts")
 	if left, _ := os.ReadDir(o.Dir); len(left) > 0 || strings.Contains(string(mounts)+device.read("loop/backing_file"), o.Dir) {

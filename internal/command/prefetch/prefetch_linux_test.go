@@ -120,7 +120,7 @@ func cachedPages(t *testing.T, path string) int {
 		t.Fatal(err)
 	}
 	defer file.Close()
-	out, err := exec.Command("fincore", "--bytes", "--noheadings", "--output", "RES", path).Output()
+	out, err := exec.Command(pgtest.Program(t, "fincore"), "--bytes", "--noheadings", "--output", "RES", path).Output()
 	if err == nil {
 		err = file.Sync()
 	}
@@ -137,7 +137,7 @@ func cachedPages(t *testing.T, path string) int {
 func TestLoadsJustWhatReplayReads(t *testing.T) {
 	for _, images := range []string{"off", "on"} {
 		t.Run("full_page_writes="+images, func(t *testing.T) {
-			c := pgtest.Start(t, pgtest.Newest(t), "full_page_writes="+images)
+			c := pgtest.StartOnDisk(t, pgtest.Newest(t), "full_page_writes="+images)
 			c.Exec("create table t with (fillfactor = 50) as select n, repeat('x', 500) v from generate_series(1, 7000) n", "select count(*) from t", "checkpoint",
 				"update t set v = '' where ctid in (select format('(%s,1)', b)::tid from generate_series(0, 899) b where b % 30 < 10)")
 			table, end := filepath.Join(c.Dir, c.Value("select pg_relation_filepath('t')")), position(t, c, "pg_current_wal_flush_lsn")
@@ -162,7 +162,7 @@ func TestLoadsJustWhatReplayReads(t *testing.T) {
 }
 
 func TestBesideAStreamingStandby(t *testing.T) {
-	primary := pgtest.Start(t, pgtest.Newest(t), "full_page_writes=off", "wal_keep_size=64MB")
+	primary := pgtest.StartOnDisk(t, pgtest.Newest(t), "full_page_writes=off", "wal_keep_size=64MB")
 	primary.Run("pgbench", "-i", "-q", "postgres")
 	standby := primary.Backup("-R")
 	standby.Configure("hot_standby=on")
@@ -204,7 +204,7 @@ func TestBesideAStreamingStandby(t *testing.T) {
 }
 
 func TestWarnsOfDirectIO(t *testing.T) {
-	standby := pgtest.Start(t, pgtest.Major(t, 18)).Backup()
+	standby := pgtest.StartOnDisk(t, pgtest.Major(t, 18)).Backup()
 	standby.WriteFile("standby.signal", "")
 	standby.Start("hot_standby=on", "debug_io_direct=data", "recovery_prefetch=off")
 	r := start(t, "prefetch", "-D", standby.Dir)

@@ -26,7 +26,7 @@ func names(t *testing.T, dir string) (list []string) {
 func TestServerStartsWithTheSettings(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
 		t.Parallel()
-		c := pgtest.New(t, pg, pgtest.Options{})
+		c := pgtest.New(t, pg, pgtest.Options{OnDisk: true})
 		before := names(t, c.Dir)
 		out := pgtest.Pgahead(t, "tune", "-D", c.Dir, "--pg-bin", pg.Bin, "--duration", "1s", "--conf")
 		if out.Status != 0 || strings.Contains(out.Stderr, "running") || !slices.Equal(names(t, c.Dir), before) {
@@ -43,7 +43,7 @@ func TestServerStartsWithTheSettings(t *testing.T) {
 }
 
 func TestRunningServer(t *testing.T) {
-	c := pgtest.Start(t, pgtest.Newest(t), "full_page_writes=off")
+	c := pgtest.StartOnDisk(t, pgtest.Newest(t), "full_page_writes=off")
 	c.Exec("alter system set effective_io_concurrency = 7")
 	page := filepath.Join(pgtest.Dir(t), "tune.html")
 	out := pgtest.Pgahead(t, "tune", "-D", c.Dir, "--duration", "1s", "--json", "--html", page)
@@ -72,7 +72,7 @@ func TestRunningServer(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{OnDisk: true})
 	other := stubBuild(t, `echo "postgres (PostgreSQL) 14.1"`)
 	for want, args := range map[string][]string{
 		"data directory":       {"-D", pgtest.Dir(t)},

@@ -116,7 +116,7 @@ func TestCompressedAndPartial(t *testing.T) {
 			t.Fatalf("the partial files are %v", partial)
 		}
 		if method == "none" {
-			must(t, exec.Command("zstd", "-q", "--rm", segments(t, dir, 1)[0]).Run())
+			must(t, exec.Command(pgtest.Program(t, "zstd"), "-q", "--rm", segments(t, dir, 1)[0]).Run())
 			pgtest.Give(t, dir)
 		}
 		same(t, method, dump(t, dir, "--start", start, "--end", end), theirs(t, c, "-p", c.Path("pg_wal"), "--start", start, "--end", end))

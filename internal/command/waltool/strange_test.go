@@ -26,7 +26,7 @@ func TestVerifyReadsOrNamesEveryForm(t *testing.T) {
 	subfolder := filepath.Join(archive, "wals", filepath.Base(files[0])[:16])
 	must(t, os.MkdirAll(subfolder, 0o755))
 	for i, path := range files {
-		packed, err := exec.Command([]string{"gzip", "bzip2", "xz"}[i%3], "-1c", path).Output()
+		packed, err := exec.Command(pgtest.Program(t, []string{"gzip", "bzip2", "xz"}[i%3]), "-1c", path).Output()
 		must(t, err)
 		must(t, os.Remove(path))
 		files[i] = filepath.Join(subfolder, filepath.Base(path))

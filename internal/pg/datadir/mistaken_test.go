@@ -61,7 +61,7 @@ func TestPgBackRestRepository(t *testing.T) {
 	c, repo, scratch := pgtest.Start(t, pgtest.Major(t, 15)), pgtest.Dir(t), pgtest.Dir(t)
 	c.Stop()
 	for _, command := range []string{"stanza-create", "backup"} {
-		run(t, "pgbackrest", "--no-config", "--stanza=s", "--no-online", "--repo1-path="+repo, "--pg1-path="+c.Dir,
+		run(t, pgtest.Program(t, "pgbackrest"), "--no-config", "--stanza=s", "--no-online", "--repo1-path="+repo, "--pg1-path="+c.Dir,
 			"--lock-path="+scratch, "--log-path="+scratch, command)
 	}
 	for _, part := range []string{"", "backup", "backup/s", "backup/s/latest", "backup/s/latest/pg_data"} {

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -17,6 +15,7 @@ import (
 	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/redo/vm"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -251,7 +250,7 @@ func replay(t testing.TB, cfg Config, steps []step) error {
 }
 
 func TestSameAsSerialReplay(t *testing.T) {
-	first, _ := strconv.ParseUint(os.Getenv("PGAHEAD_SEED"), 10, 64)
+	first := pgtest.Seed(t)
 	for seed := first; seed < first+3; seed++ {
 		h := newHistory(t, seed)
 		for range 2 * maxPending / 2000 { // a hot page that has no image

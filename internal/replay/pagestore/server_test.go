@@ -3,7 +3,6 @@ package pagestore
 import (
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -83,8 +82,7 @@ func recoverInMemory(t *testing.T, m *memory, walDir string, bytes int64) {
 
 // TestSameBytesInMemory replays all of a workload's WAL on the files from before it.
 func TestSameBytesInMemory(t *testing.T) {
-	seed, _ := strconv.ParseUint(os.Getenv("PGAHEAD_SEED"), 10, 64)
-	w := workload.New(t, pgtest.Newest(t), seed, "data_checksums=on", "wal_level=replica", "wal_keep_size=2GB")
+	w := workload.New(t, pgtest.Newest(t), pgtest.Seed(t), "data_checksums=on", "wal_level=replica", "wal_keep_size=2GB")
 	w.Start()
 	theirs := w.Copy() // the server is idle
 	w.Play()

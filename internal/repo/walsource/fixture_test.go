@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -38,7 +39,7 @@ func pad(data []byte) []byte { return append(data, make([]byte, int(size)-len(da
 // compress runs a real compressor.
 func compress(t *testing.T, data []byte, program ...string) []byte {
 	t.Helper()
-	cmd := exec.Command(program[0], append(program[1:], "-c")...)
+	cmd := exec.Command(pgtest.Program(t, program[0]), append(program[1:], "-c")...)
 	cmd.Stdin = bytes.NewReader(data)
 	out, err := cmd.Output()
 	must(t, err)

@@ -51,7 +51,7 @@ func TestWithPgBackRest(t *testing.T) {
 	home, dir := t.TempDir(), pgtest.New(t, pgtest.Major(t, 15), pgtest.Options{}).Dir
 	put(t, home, "conf", fmt.Appendf(nil, "[global]\nrepo1-path=%[1]s/repo\nlock-path=%[1]s/lock\nspool-path=%[1]s/spool\n"+
 		"log-level-file=off\nlog-level-console=info\n[test]\npg1-path=%s\n", home, dir))
-	backrest := "pgbackrest --config=" + home + "/conf --stanza=test "
+	backrest := pgtest.Program(t, "pgbackrest") + " --config=" + home + "/conf --stanza=test "
 	if out, err := exec.Command("/bin/sh", "-c", backrest+"--no-online stanza-create").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
@@ -89,6 +89,7 @@ func TestWithBarman(t *testing.T) {
 	if testing.Short() {
 		t.Skip("each fetch starts Python twice")
 	}
+	pgtest.Program(t, "barman-wal-restore")
 	home := t.TempDir()
 	me, err := user.Current()
 	must(t, err)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 // inOwnMounts runs the test again where it may mount, and reports whether this is that run.
@@ -21,7 +23,7 @@ func inOwnMounts(t *testing.T) bool {
 	if os.Geteuid() != 0 {
 		args = slices.Insert(args, 0, "--map-root-user")
 	}
-	cmd := exec.Command("unshare", args...)
+	cmd := exec.Command(pgtest.Program(t, "unshare"), args...)
 	cmd.Env = append(os.Environ(), "PGAHEAD_TEST_MOUNTS=1")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)

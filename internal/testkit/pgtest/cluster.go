@@ -29,6 +29,8 @@ type Options struct {
 	SegmentMB   int
 	NoChecksums bool
 	Fresh       bool     // run initdb anew: clusters from one template share a system identifier
+	Small       bool     // start from the [SmallTemplate], in which no database can be created
+	OnDisk      bool     // keep the cluster, its copies and its backups in a [DiskDir]
 	Settings    []string // "name=value", unquoted, for postgresql.conf
 }
 
@@ -36,14 +38,15 @@ type Options struct {
 // value has the forms that return errors.
 type Cluster struct {
 	*pgserver.Cluster
-	t testing.TB
+	t      testing.TB
+	onDisk bool
 }
 
 // New returns a new, stopped cluster. It runs without fsync or autovacuum, and
 // takes no checkpoint unless asked.
 func New(t testing.TB, pg Install, o Options) *Cluster {
 	t.Helper()
-	dir := filepath.Join(Dir(t), "data")
+	dir := dataDir(t, o.OnDisk)
 	init := pgserver.InitOptions{SegmentMB: cmp.Or(o.SegmentMB, 1), NoChecksums: o.NoChecksums}
 	var c *Cluster
 	if o.Fresh {
@@ -51,17 +54,37 @@ func New(t testing.TB, pg Install, o Options) *Cluster {
 		check(t, err)
 		c = adopt(t, fresh)
 	} else {
-		check(t, pgserver.CopyTree(t.Context(), template(t, pg, init), dir))
+		source := template
+		if o.Small {
+			source = smallTemplate
+		}
+		check(t, pgserver.CopyTree(t.Context(), source(t, pg, init), dir))
 		c = At(t, pg, dir)
 	}
+	c.onDisk = o.OnDisk
 	c.Configure(slices.Concat(defaults, o.Settings)...)
 	return c
+}
+
+func dataDir(t testing.TB, onDisk bool) string {
+	if onDisk {
+		return filepath.Join(DiskDir(t), "data")
+	}
+	return filepath.Join(Dir(t), "data")
 }
 
 // Start returns a new, running cluster with settings in its postgresql.conf.
 func Start(t testing.TB, pg Install, settings ...string) *Cluster {
 	t.Helper()
 	c := New(t, pg, Options{Settings: settings})
+	c.Start()
+	return c
+}
+
+// StartOnDisk is like [Start], with [Options.OnDisk].
+func StartOnDisk(t testing.TB, pg Install, settings ...string) *Cluster {
+	t.Helper()
+	c := New(t, pg, Options{OnDisk: true, Settings: settings})
 	c.Start()
 	return c
 }
@@ -83,7 +106,7 @@ func adopt(t testing.TB, c *pgserver.Cluster) *Cluster {
 			t.Error(err)
 		}
 	})
-	return &Cluster{c, t}
+	return &Cluster{Cluster: c, t: t}
 }
 
 func (c *Cluster) within(f func(context.Context) error) {
@@ -150,17 +173,21 @@ func (c *Cluster) Copy() *Cluster {
 // parent's cluster.
 func (c *Cluster) CopyFor(t testing.TB) *Cluster {
 	t.Helper()
-	copied, err := c.Cluster.Copy(t.Context(), filepath.Join(Dir(t), "data"))
+	copied, err := c.Cluster.Copy(t.Context(), dataDir(t, c.onDisk))
 	check(t, err)
-	return adopt(t, copied)
+	twin := adopt(t, copied)
+	twin.onDisk = c.onDisk
+	return twin
 }
 
 // Backup takes a plain base backup with pg_basebackup, which is given args too.
 func (c *Cluster) Backup(args ...string) *Cluster {
 	c.t.Helper()
-	dir := filepath.Join(Dir(c.t), "data")
+	dir := dataDir(c.t, c.onDisk)
 	c.Run("pg_basebackup", append([]string{"-D", dir, "--checkpoint=fast", "--no-sync", "--no-manifest"}, args...)...)
-	return At(c.t, c.Install, dir)
+	backup := At(c.t, c.Install, dir)
+	backup.onDisk = c.onDisk
+	return backup
 }
 
 // Archive configures the cluster, before it starts, to archive its WAL in a new

@@ -20,7 +20,6 @@
 package pgtest
 
 import (
-	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -97,35 +96,37 @@ func All(t testing.TB) []Install {
 	return append(Majors(t), OldestMinors(t)...)
 }
 
+// Sample returns the one of installs that [Seed] picks, or all of them in the
+// soak. It is for a costly test whose result hardly depends on the release.
+func Sample(t testing.TB, installs []Install) []Install {
+	t.Helper()
+	if Soak() || len(installs) == 0 {
+		return installs
+	}
+	return installs[Seed(t)%uint64(len(installs)):][:1]
+}
+
+// NewestAndSample returns [Newest] and a [Sample] of the other [Majors].
+func NewestAndSample(t testing.TB) []Install {
+	t.Helper()
+	majors := Majors(t)
+	return slices.Concat(majors[:1], Sample(t, majors[1:]))
+}
+
 func sameMajor(a, b Install) bool { return a.Major == b.Major }
 
-// Each runs f as a subtest, named by the version, for each install.
+// Each runs f as a subtest, named by the version, for each install. With none
+// it does not pass: see [Lacks].
 func Each(t *testing.T, installs []Install, f func(*testing.T, Install)) {
 	t.Helper()
+	if len(installs) == 0 && testing.Short() {
+		t.Skip("-short uses only the newest PostgreSQL")
+	} else if len(installs) == 0 {
+		Lacks(t, `more releases of PostgreSQL; install micromamba and run "make postgres"`)
+	}
 	for _, i := range installs {
 		t.Run(i.String(), func(t *testing.T) { f(t, i) })
 	}
-}
-
-// Dir returns an empty directory that the server's user owns and can reach,
-// which is not so of t.TempDir when tests run as root.
-func Dir(t testing.TB) string {
-	t.Helper()
-	return dirIn(t, "")
-}
-
-func dirIn(t testing.TB, parent string) string {
-	t.Helper()
-	dir, err := pgserver.MkdirTemp(parent, "pgahead-test-")
-	check(t, err)
-	t.Cleanup(func() {
-		if t.Failed() && os.Getenv("PGAHEAD_KEEP") != "" {
-			t.Logf("kept %s", dir)
-		} else if err := os.RemoveAll(dir); err != nil {
-			t.Error(err)
-		}
-	})
-	return dir
 }
 
 // Give hands path and all below it to the server's user, after a test that

@@ -1,7 +1,6 @@
 package pgtest
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -23,11 +22,7 @@ func Tool(t testing.TB, name string) string {
 		path, err = exec.LookPath(name)
 	}
 	if err != nil {
-		stop := t.Skipf
-		if os.Getenv("CI") != "" {
-			stop = t.Fatalf
-		}
-		stop("this test needs %s; run \"make postgres\" as root on Debian, or install a current release and link it into %s", name, pgserver.ToolDir())
+		Lacks(t, name+`; run "make postgres" as root on Debian, or install a current release and link it into `+pgserver.ToolDir())
 	}
 	return path
 }

@@ -15,7 +15,7 @@ import (
 func TestEachRecord(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
 		compared := map[string]int{}
-		redotest.Replay(t, pg, firstSeed(t), redotest.Play(), func(rec *wal.Record, blk *wal.Block, _ *page.Page) {
+		redotest.Replay(t, pg, pgtest.Seed(t), redotest.Play(), func(rec *wal.Record, blk *wal.Block, _ *page.Page) {
 			if blk.Image.Len() > 0 {
 				compared[typeOf(rec)]++
 			}

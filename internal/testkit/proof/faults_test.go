@@ -87,7 +87,7 @@ func TestEachIOFailsInTurn(t *testing.T) { eachSmall(t, failInTurn) }
 
 // After a command has moved a file, no failure may lose that only copy.
 func TestFaultsLoseNoFetchedFile(t *testing.T) {
-	seed := firstSeed(t)
+	seed := pgtest.Seed(t)
 	failInTurn(t, smallRestored(t, pgtest.Newest(t), fromMove, seed%2 == 1), rand.New(rand.NewPCG(seed, 0)))
 }
 
@@ -101,7 +101,7 @@ func failInTurn(t *testing.T, p *crashFixture, random *rand.Rand) {
 		if calls < class.least {
 			t.Errorf("%+v: only %d calls went through the interceptor", class, calls)
 		}
-		for _, n := range sample(t, random, calls, class.some) {
+		for _, n := range sample(random, calls, class.some) {
 			p.inject(t, &fault{errno: class.errno, names: class.names, number: 1 + n})
 		}
 		t.Logf("%+v: %d calls, and %d different directories so far", class, calls, len(p.checked))

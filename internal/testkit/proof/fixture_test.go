@@ -46,8 +46,6 @@ func newFixture(t *testing.T, c *pgtest.Cluster) *crashFixture {
 // enough operations that a test can spoil each in turn.
 var (
 	smallPast = []string{
-		"alter database template0 is_template false", "drop database template0",
-		"alter database template1 is_template false", "drop database template1",
 		"create table t (id int primary key, n int); create table dropped (); select pg_replication_origin_create('o')",
 		"insert into t select g, 0 from generate_series(1, 3000) g",
 		"begin", "drop table dropped", "prepare transaction 'old'", "checkpoint",
@@ -60,7 +58,8 @@ var (
 )
 
 func smallCrashed(t *testing.T, pg pgtest.Install) *crashFixture {
-	c := pgtest.Start(t, pg, "track_commit_timestamp=on")
+	c := pgtest.New(t, pg, pgtest.Options{Small: true, Settings: []string{"track_commit_timestamp=on"}})
+	c.Start()
 	c.Exec(slices.Concat(smallPast, smallWork)...)
 	c.Crash()
 	return newFixture(t, c)
@@ -91,7 +90,7 @@ var (
 // its target. Past that lies a change that must never be replayed.
 func smallRestored(t *testing.T, pg pgtest.Install, from source, promote bool) *crashFixture {
 	// With checksums, the server's own replay is no reference before 15.2.
-	c := pgtest.New(t, pg, pgtest.Options{NoChecksums: pg.Major == 15 && pg.Minor < 2, Settings: []string{"track_commit_timestamp=on"}})
+	c := pgtest.New(t, pg, pgtest.Options{Small: true, NoChecksums: skipsVisibleLSN(pg), Settings: []string{"track_commit_timestamp=on"}})
 	archive := c.Archive()
 	c.Start()
 	c.Exec(smallPast...)
@@ -125,8 +124,7 @@ func newRestored(t *testing.T, base *pgtest.Cluster, archive string, from source
 // ending. The soak does so on every release. Otherwise the crash is on the
 // newest, and the seed deals the releases out to the restores.
 func eachSmall(t *testing.T, f func(*testing.T, *crashFixture, *rand.Rand)) {
-	_, soak := soakTrials(t)
-	seed, releases := firstSeed(t), pgtest.All(t)
+	soak, seed, releases := pgtest.Soak(), pgtest.Seed(t), pgtest.All(t)
 	run := func(name string, installs []pgtest.Install, build func(*testing.T, pgtest.Install) *crashFixture) {
 		t.Run(name, func(t *testing.T) {
 			pgtest.Each(t, installs, func(t *testing.T, pg pgtest.Install) { f(t, build(t, pg), rand.New(rand.NewPCG(seed, 0))) })
@@ -143,7 +141,7 @@ func eachSmall(t *testing.T, f func(*testing.T, *crashFixture, *rand.Rand)) {
 			installs := releases
 			if !soak {
 				installs = releases[turn%uint64(len(releases)):][:1]
-				turn += 3 // prime to the number of releases, so old minor ones come up
+				turn += uint64(len(releases)+3) / 4 // spread over them, so old minor ones come up
 			}
 			run(from.name+"-"+ending, installs, func(t *testing.T, pg pgtest.Install) *crashFixture {
 				return smallRestored(t, pg, from, ending == "promote")
@@ -156,8 +154,8 @@ func eachSmall(t *testing.T, f func(*testing.T, *crashFixture, *rand.Rand)) {
 }
 
 // sample picks some of the numbers below n. The soak takes them all.
-func sample(t *testing.T, random *rand.Rand, n, some int) []int {
-	if _, soak := soakTrials(t); soak {
+func sample(random *rand.Rand, n, some int) []int {
+	if pgtest.Soak() {
 		some = n
 	} else if testing.Short() {
 		some = 2
@@ -203,14 +201,13 @@ func restoredFixture(t *testing.T, pg pgtest.Install, seed uint64) *crashFixture
 // ten of them get a new seed, in turn on each version and kind of fixture.
 func TestInterruptedWorkload(t *testing.T) {
 	kills, majors := 4, pgtest.Majors(t)
-	if n, soak := soakTrials(t); soak {
-		kills = n
-	} else if testing.Short() {
+	if testing.Short() {
 		kills = 2
 	}
+	kills = int(pgtest.Number(t, "PGAHEAD_KILLS", uint64(kills)))
 	fixtures := max(2, kills/10)
 	for i := range fixtures {
-		seed, kind, build := firstSeed(t)+uint64(i), "crashed", crashedFixture
+		seed, kind, build := pgtest.Seed(t)+uint64(i), "crashed", crashedFixture
 		if seed%2 == 0 {
 			kind, build = "restored", restoredFixture
 		}
@@ -222,11 +219,6 @@ func TestInterruptedWorkload(t *testing.T) {
 			p.losePowerAtRandom(t, random, max(1, share/3))
 		})
 	}
-}
-
-func soakTrials(t *testing.T) (n int, soak bool) {
-	n = int(numberFromEnv(t, "PGAHEAD_KILLS", 0))
-	return n, n > 0
 }
 
 // recoverThrough recovers the directory as it is, with intercept between

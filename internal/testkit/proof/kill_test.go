@@ -67,7 +67,7 @@ func (p *crashFixture) isChanged(left tree) bool {
 
 func TestMoreRelationsThanDescriptors(t *testing.T) {
 	relations := 1200
-	if _, soak := soakTrials(t); soak {
+	if pgtest.Soak() {
 		relations = 20000
 	}
 	c := pgtest.Start(t, pgtest.Newest(t), "synchronous_commit=off")

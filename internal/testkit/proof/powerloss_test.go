@@ -146,7 +146,7 @@ func (p *crashFixture) losePower(t *testing.T, random *rand.Rand, pick func(m mo
 func TestPowerFailsAtEachSync(t *testing.T) {
 	some := [moments]int{controlSync: 3, nameChange: 6, otherSync: 4, relationSync: 1}
 	eachSmall(t, func(t *testing.T, p *crashFixture, random *rand.Rand) {
-		p.losePower(t, random, func(m moment, count int) []int { return sample(t, random, count, some[m]) })
+		p.losePower(t, random, func(m moment, count int) []int { return sample(random, count, some[m]) })
 	})
 }
 

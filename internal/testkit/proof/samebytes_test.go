@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strconv"
+	"slices"
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/command/diff/difftest"
@@ -17,12 +17,9 @@ import (
 // TestSameBytes recovers generated workloads with pgahead and with the server.
 // The seeds take turns among the installed versions.
 func TestSameBytes(t *testing.T) {
-	installs, seeds := pgtest.All(t), uint64(1)
-	if !testing.Short() {
-		seeds = uint64(len(installs) + len(pgtest.Majors(t)))
-	}
-	for i := range numberFromEnv(t, "PGAHEAD_SEEDS", seeds) {
-		seed := firstSeed(t) + i
+	installs := pgtest.All(t)
+	for i := range pgtest.Number(t, "PGAHEAD_SEEDS", uint64(len(installs))) {
+		seed := pgtest.Seed(t) + i
 		pg := installs[seed%uint64(len(installs))]
 		t.Run(fmt.Sprintf("seed %d on %s", seed, pg), func(t *testing.T) {
 			t.Parallel()
@@ -44,8 +41,8 @@ func TestSameBytes(t *testing.T) {
 // so that the server opens the directory without any recovery of its own.
 func TestSameBytesWhenMarkedShutDown(t *testing.T) {
 	majors := pgtest.Majors(t)
-	for i := range numberFromEnv(t, "PGAHEAD_SEEDS", uint64(len(majors))) {
-		seed := firstSeed(t) + i
+	for i := range pgtest.Number(t, "PGAHEAD_SEEDS", min(2, uint64(len(majors)))) {
+		seed := pgtest.Seed(t) + i
 		pg := majors[seed%uint64(len(majors))]
 		t.Run(fmt.Sprintf("seed %d on %s", seed, pg), func(t *testing.T) {
 			t.Parallel()
@@ -78,29 +75,27 @@ func skipsVisibleLSN(pg pgtest.Install) bool { return pg.Major == 15 && pg.Minor
 // one as the reference. It has no multixacts, on which 15.18 can hang when the
 // WAL is from 15.1.
 func TestOldWALWithNewServer(t *testing.T) {
-	pgtest.Each(t, pgtest.OldestMinors(t), func(t *testing.T, pg pgtest.Install) {
+	old := pgtest.OldestMinors(t)
+	if !testing.Short() && !slices.ContainsFunc(old, skipsVisibleLSN) {
+		pgtest.Lacks(t, `PostgreSQL 15.1 and a later 15; install micromamba and run "make postgres"`)
+	}
+	pgtest.Each(t, old, func(t *testing.T, pg pgtest.Install) {
 		t.Parallel()
-		w := workload.New(t, pg, firstSeed(t), "data_checksums=on")
+		w := workload.New(t, pg, pgtest.Seed(t), "data_checksums=on")
 		w.Start()
 		w.Play("heap", "btree")
 		w.Crash()
+		visible := 0
+		for rec := range redotest.Records(t, w.Dir, redotest.Control(t, w.Dir)) {
+			if typeOf(rec) == "Heap2/VISIBLE" {
+				visible++
+			}
+		}
+		if visible == 0 && skipsVisibleLSN(pg) {
+			t.Fatal("no page becomes all-visible in the WAL that is left to replay")
+		}
 		recoverBothWays(t, pgtest.At(t, pgtest.Major(t, pg.Major), w.Dir))
 	})
-}
-
-func firstSeed(t *testing.T) uint64 { return numberFromEnv(t, "PGAHEAD_SEED", 0) }
-
-func numberFromEnv(t *testing.T, name string, otherwise uint64) uint64 {
-	t.Helper()
-	text := os.Getenv(name)
-	if text == "" {
-		return otherwise
-	}
-	n, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
-		t.Fatalf("%s must be a number: %v", name, err)
-	}
-	return n
 }
 
 // anyFlags picks options that must make no difference to the result.

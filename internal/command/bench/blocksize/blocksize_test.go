@@ -3,13 +3,13 @@ package blocksize
 import (
 	"errors"
 	"os"
-	"os/exec"
 	"testing"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/command/bench"
 	"github.com/pgahead/pgahead/internal/command/bench/disk"
 	"github.com/pgahead/pgahead/internal/command/bench/report"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 func TestEveryCombinationIsMeasured(t *testing.T) {
@@ -43,11 +43,9 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestFioRepeatsEachDirectLoad(t *testing.T) {
-	o := Options{Options: bench.Options{Dir: t.TempDir(), Runs: 1, NoWarmUp: true}, Fio: true, Caches: []disk.Cache{disk.Direct},
+	o := Options{Options: bench.Options{Dir: pgtest.DiskDir(t), Runs: 1, NoWarmUp: true}, Fio: true, Caches: []disk.Cache{disk.Direct},
 		FileBytes: 16 << 20, Duration: 20 * time.Millisecond, Sizes: []int64{8 << 10}, Depths: []int{4}, DepthSizes: []int64{8 << 10}}
-	if _, err := exec.LookPath("fio"); err != nil {
-		t.Skip("fio is not installed")
-	}
+	pgtest.Program(t, "fio")
 	r, err := Run(t.Context(), o)
 	if err != nil || len(r.Tables) != 2 {
 		t.Fatalf("%+v, %v", r, err)

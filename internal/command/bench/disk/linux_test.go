@@ -7,15 +7,16 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os/exec"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 func filled(t testing.TB, size int64) *File {
-	f, err := Create(t.TempDir(), false)
+	f, err := Create(pgtest.DiskDir(t), false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,7 +32,7 @@ func TestOnlyAColdLoadFillsThePageCache(t *testing.T) {
 	var stat unix.Cachestat_t
 	cached := func() error { return unix.Cachestat(uint(f.buffered.Fd()), &unix.CachestatRange{}, &stat, 0) }
 	if err := cached(); err != nil || stat.Cache > 0 || !f.HasDirect() {
-		t.Skip("this file system has no direct I/O, or the kernel does not tell what is cached")
+		pgtest.Lacks(t, "direct I/O in /var/tmp, and Linux 6.5 or later to tell what is cached")
 	}
 	for _, cache := range []Cache{Direct, Cold} {
 		for _, driver := range []Driver{Threads, Async} {
@@ -65,8 +66,8 @@ func TestPlainRead(t *testing.T) {
 
 func TestFioReadsIntoOurPages(t *testing.T) {
 	f := filled(t, LargestRead)
-	if _, err := exec.LookPath("fio"); err != nil || !f.HasDirect() {
-		t.Skip("fio is not installed, or this file system has no direct I/O")
+	if pgtest.Program(t, "fio"); !f.HasDirect() {
+		pgtest.Lacks(t, "direct I/O in /var/tmp")
 	}
 	const place, size = 5 * 4096, 8192
 	memory := f.memory.bytes[:place+2*size]

@@ -39,7 +39,7 @@ func TestLayouts(t *testing.T) {
 
 func TestRun(t *testing.T) {
 	o := Options{
-		Options: bench.Options{Dir: pgtest.Dir(t), Runs: 1, NoWarmUp: true, Binary: pgtest.Binary(t)},
+		Options: bench.Options{Dir: pgtest.DiskDir(t), Runs: 1, NoWarmUp: true, Binary: pgtest.Binary(t)},
 		Layouts: []Layout{Reversed}, Scales: []int{1}, Modes: []Mode{Direct, Cached}, Limits: []int{1},
 	}
 	r, err := Run(t.Context(), o)

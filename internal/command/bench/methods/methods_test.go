@@ -17,7 +17,7 @@ import (
 )
 
 func options(t *testing.T) bench.Options {
-	return bench.Options{PGBin: []string{pgtest.Major(t, 18).Bin}, Dir: pgtest.Dir(t), Runs: 1, NoWarmUp: true}
+	return bench.Options{PGBin: []string{pgtest.Major(t, 18).Bin}, Dir: pgtest.DiskDir(t), Runs: 1, NoWarmUp: true}
 }
 
 func TestEveryExperiment(t *testing.T) {

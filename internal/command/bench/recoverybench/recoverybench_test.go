@@ -47,7 +47,7 @@ func TestEachWorkload(t *testing.T) {
 	}
 	for _, c := range cases {
 		t.Run(c.workload, func(t *testing.T) {
-			out := pgtest.Pgahead(t, append(once(pgtest.Dir(t), "--json", "--workload", c.workload), strings.Fields(c.flags)...)...)
+			out := pgtest.Pgahead(t, append(once(pgtest.DiskDir(t), "--json", "--workload", c.workload), strings.Fields(c.flags)...)...)
 			var report struct{ Results []result }
 			if err := json.Unmarshal([]byte(out.Stdout), &report); err != nil || out.Status != 0 || len(report.Results) != c.contenders {
 				t.Fatalf("%v: %+v", err, out)
@@ -71,7 +71,7 @@ func TestEachWorkload(t *testing.T) {
 // A contender that is quick because it throws the WAL away must be caught. The
 // second run also shows that the pristine copy is used again.
 func TestWrongResultIsReported(t *testing.T) {
-	pg, dir := pgtest.Newest(t), pgtest.Dir(t)
+	pg, dir := pgtest.Newest(t), pgtest.DiskDir(t)
 	cheat := filepath.Join(dir, "cheat")
 	script := fmt.Sprintf("#!/bin/sh\n[ \"$2\" != -D ] || '%s' -f \"$3\" >&2\necho {}\n", pg.Program("pg_resetwal"))
 	if err := os.WriteFile(cheat, []byte(script), 0o755); err != nil {
@@ -92,7 +92,7 @@ func TestWrongResultIsReported(t *testing.T) {
 }
 
 func TestBadInputIsRefusedBeforeGenerating(t *testing.T) {
-	dir := pgtest.Dir(t)
+	dir := pgtest.DiskDir(t)
 	for flags, want := range map[string]string{
 		"--set no_such_setting=1":                      "no_such_setting",
 		"--flag io-method=pigeon":                      "pigeon",
@@ -115,7 +115,7 @@ func TestBadInputIsRefusedBeforeGenerating(t *testing.T) {
 }
 
 func TestInterruptCleansUp(t *testing.T) {
-	dir := pgtest.Dir(t)
+	dir := pgtest.DiskDir(t)
 	cmd := pgtest.Command(t, once(dir, "--contenders", "default", "--runs", "100")...)
 	if volume.Check() == nil {
 		cmd.Args, cmd.SysProcAttr = append(cmd.Args, "--volume", "gp3"), nil

@@ -23,7 +23,7 @@ func TestRun(t *testing.T) {
 		t.Fatal(err)
 	}
 	o := Options{Scales: []int{1}, Caches: []disk.Cache{disk.Cached}}
-	o.Dir, o.Binary, o.Runs, o.NoWarmUp = pgtest.Dir(t), binary, 1, true
+	o.Dir, o.Binary, o.Runs, o.NoWarmUp = pgtest.DiskDir(t), binary, 1, true
 	r, err := Run(t.Context(), o)
 	if err != nil {
 		t.Fatal(err)

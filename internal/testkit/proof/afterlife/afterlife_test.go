@@ -38,7 +38,7 @@ func TestAfterlife(t *testing.T) {
 
 // compare returns what went differently after pgahead, or wrong in the test itself.
 func compare(t *testing.T, p plan, binary string) string {
-	root := pgtest.MemoryDir(t)
+	root := pgtest.Dir(t)
 	s := &scene{plan: p, t: t, dir: filepath.Join(root, "scene")}
 	saved := filepath.Join(root, "saved")
 	if err := attempt(func() { s.build(); must(pgserver.CopyTree(t.Context(), s.dir, saved)) }); err != nil {

@@ -36,7 +36,7 @@ func stopAtOnce(pg pgtest.Install, dir string) error {
 
 func debianStandby(t *testing.T) *standby {
 	s := newStandby(t)
-	s.succeed("pg_createcluster", "15", "main", "--createclusterconf=/dev/null", "-p", "5432", "-d", s.data, "-s", s.root,
+	s.succeed(pgtest.Program(t, "pg_createcluster"), "15", "main", "--createclusterconf=/dev/null", "-p", "5432", "-d", s.data, "-s", s.root,
 		"-l", filepath.Join(s.root, "log"), "-o", "listen_addresses=", "-o", "fsync=off", "-o", "external_pid_file="+filepath.Join(s.root, "pid"),
 		"--", "--wal-segsize=1", "--no-sync", "-A", "trust")
 	return s.signal()

@@ -35,7 +35,7 @@ type etcd string
 func startEtcd(t *testing.T) etcd {
 	e, peer := etcd(freeAddress(t)), "http://"+freeAddress(t)
 	client := "http://" + string(e)
-	start(t, pgserver.Command(t.Context(), "etcd", "--data-dir", pgtest.Dir(t), "--heartbeat-interval", "20", "--election-timeout", "100",
+	start(t, pgserver.Command(t.Context(), pgtest.Program(t, "etcd"), "--data-dir", pgtest.Dir(t), "--heartbeat-interval", "20", "--election-timeout", "100",
 		"--listen-client-urls", client, "--advertise-client-urls", client,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer))
 	eventually(t, "etcd", e.dropLeader)
@@ -86,7 +86,9 @@ func startNode(t *testing.T, e etcd, name string) *node {
 	return n
 }
 
-func (n *node) start() { n.patroni = start(n.t, pgserver.Command(n.t.Context(), "patroni", n.config)) }
+func (n *node) start() {
+	n.patroni = start(n.t, pgserver.Command(n.t.Context(), pgtest.Program(n.t, "patroni"), n.config))
+}
 
 // query returns the first column of a statement's first row, or the error.
 func (n *node) query(sql string) string {

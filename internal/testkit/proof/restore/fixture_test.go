@@ -30,8 +30,12 @@ func must(t testing.TB, err error) {
 }
 
 // archiving returns a running primary with a table for churn, and its archive.
+// It has one database, and cannot create another.
 func archiving(t *testing.T, pg pgtest.Install, settings ...string) (*cluster, string) {
-	c := pgtest.New(t, pg, pgtest.Options{Settings: settings})
+	return startArchiving(pgtest.New(t, pg, pgtest.Options{Small: true, Settings: settings}))
+}
+
+func startArchiving(c *cluster) (*cluster, string) {
 	archive := c.Archive()
 	c.Start()
 	createTable(c)
@@ -263,7 +267,7 @@ func copyDir(t *testing.T, dir string) string {
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
@@ -312,12 +316,10 @@ func since(t *testing.T, major int, f func(*testing.T, pgtest.Install)) {
 	}
 }
 
-// small is like [archiving], but the cluster has one database, so that a copy
-// costs a third as much.
+// small is like [archiving], but the table has a row already.
 func small(t *testing.T, pg pgtest.Install, settings ...string) (*cluster, string) {
 	c, archive := archiving(t, pg, settings...)
-	c.Exec("update pg_database set datistemplate = false", "drop database template0", "drop database template1",
-		"insert into churn (t) values ('')")
+	c.Exec("insert into churn (t) values ('')")
 	return c, archive
 }
 

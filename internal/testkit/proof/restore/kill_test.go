@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strconv"
 	"testing"
 	"time"
 
@@ -48,8 +47,8 @@ func exists(path string) bool {
 // PGAHEAD_KILLS sets how many moments are tried for each version.
 func TestKills(t *testing.T) {
 	t.Parallel()
-	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		primary, archive := archiving(t, pg, "max_prepared_transactions=2")
+	pgtest.Each(t, pgtest.NewestAndSample(t), func(t *testing.T, pg pgtest.Install) {
+		primary, archive := startArchiving(pgtest.New(t, pg, pgtest.Options{Settings: []string{"max_prepared_transactions=2"}}))
 		primary.Exec("create database source")
 		inSource := func(sql string) {
 			conn := primary.Connect("source")
@@ -75,11 +74,7 @@ func TestKills(t *testing.T) {
 		recoverIt(t, timed, append(flags, "--promote")...)
 		whole := time.Since(started)
 
-		rounds, _ := strconv.Atoi(os.Getenv("PGAHEAD_KILLS"))
-		if rounds == 0 {
-			rounds = 3
-		}
-		for seed := range rounds {
+		for seed := range int(pgtest.Number(t, "PGAHEAD_KILLS", 3)) {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 				random := rand.New(rand.NewPCG(uint64(seed), uint64(pg.Major)))
 				moment := []struct {

@@ -9,7 +9,7 @@ import (
 // The other comparisons use the newest release of each version.
 func TestRestoreOnOldestMinors(t *testing.T) {
 	t.Parallel()
-	pgtest.Each(t, pgtest.OldestMinors(t), func(t *testing.T, pg pgtest.Install) {
+	pgtest.Each(t, pgtest.Sample(t, pgtest.OldestMinors(t)), func(t *testing.T, pg pgtest.Install) {
 		base, archive, stops := threeTimelines(t, pg)
 		settings := append(stops[pg.Major%2].settings(), from(archive)) // a time or an xid, on a later timeline
 		theirs := restored(t, base, settings...)

@@ -1,7 +1,6 @@
 package restore
 
 import (
-	"os/exec"
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
@@ -9,14 +8,9 @@ import (
 
 // pgBackRest writes the restore_command and the target, and both are used as they are.
 func TestPgBackRest(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it needs PostgreSQL 15, and -short uses only the newest")
-	}
-	t.Parallel()
-	program, err := exec.LookPath("pgbackrest")
-	must(t, err)
+	program := backupTool(t, "pgbackrest")
 	pg := pgtest.Major(t, 15)
-	primary := pgtest.New(t, pg, pgtest.Options{})
+	primary := pgtest.New(t, pg, pgtest.Options{Small: true})
 	stanza, err := primary.NewStanza(program, pgtest.Dir(t), "test", "compress-type=lz4", "repo1-bundle=y")
 	must(t, err)
 	primary.Start()

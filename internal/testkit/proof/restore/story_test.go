@@ -42,7 +42,7 @@ var shelf string
 
 func TestMain(m *testing.M) {
 	var err error
-	if shelf, err = pgserver.MkdirTemp("", "pgahead-test-"); err != nil {
+	if shelf, err = pgserver.MkdirTemp(pgtest.TempRoot(), "pgahead-test-"); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

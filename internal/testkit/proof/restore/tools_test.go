@@ -3,7 +3,6 @@ package restore
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -18,9 +17,7 @@ func backupTool(t *testing.T, name string) string {
 		t.Skip("it needs PostgreSQL 15, and -short uses only the newest")
 	}
 	t.Parallel()
-	program, err := exec.LookPath(name)
-	must(t, err)
-	return program
+	return pgtest.Program(t, name)
 }
 
 func TestEndOfPgBackRestsWAL(t *testing.T) {
@@ -33,7 +30,7 @@ func TestEndOfPgBackRestsWAL(t *testing.T) {
 		must(t, os.WriteFile(home+"/conf", []byte("[global]\n"+strings.Join(options, "\n")+"\n"), 0o644))
 		return program + " --stanza=test --config=" + home + "/conf"
 	}
-	primary := pgtest.New(t, pg, pgtest.Options{})
+	primary := pgtest.New(t, pg, pgtest.Options{Small: true})
 	backrest := command(t, repo) + " --pg1-path=" + primary.Dir
 	primary.Configure("archive_mode=on", "archive_command="+backrest+" archive-push %p")
 	primary.Start()

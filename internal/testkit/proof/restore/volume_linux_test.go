@@ -12,7 +12,7 @@ import (
 // volume, which says nothing of the archive.
 func TestSmallWALVolume(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("only root can mount a volume")
+		pgtest.Lacks(t, "root, to mount a volume")
 	}
 	eachStory(t, func(t *testing.T, s *story) {
 		zipped := s.archiveUpTo(t, "j")
