@@ -72,9 +72,9 @@ func (r *run) do(outer context.Context) error {
 	case interrupted:
 		err = failure.Interrupted.Errorf("interrupted: %w\n%s", err, r.describeState())
 	case err != nil && ctx.Err() == nil && !r.report.Began && (r.dir == nil || !r.dir.Changed()):
-		err = refusal{classify(err)}
+		err = refusal{replay.Classify(err)}
 	default:
-		err = classify(err)
+		err = replay.Classify(err)
 	}
 	return errors.Join(err, r.close(ctx, err))
 }
@@ -82,14 +82,6 @@ func (r *run) do(outer context.Context) error {
 type refusal struct{ error }
 
 func (r refusal) Unwrap() []error { return []error{r.error, ErrRefused} }
-
-// classify gives a kind to the errors of packages that know nothing of kinds.
-func classify(err error) error {
-	if errors.Is(err, wal.ErrForeign) {
-		return failure.ForeignWAL.Mark(err)
-	}
-	return datadir.Classify(err)
-}
 
 // describeState says what an interrupted run has left.
 func (r *run) describeState() string {
@@ -182,7 +174,7 @@ func (r *run) recover(ctx context.Context) error {
 
 func (r *run) replay(ctx context.Context) error {
 	opt, settings := &r.opt, r.hand.Settings
-	pageMemory, sourceMemory := opt.shareMemory(settings.ReadsInPlace())
+	pageMemory, sourceMemory := replay.ShareMemory(opt.Memory, settings.ReadsInPlace())
 	err := r.hand.OpenSources(ctx, walsource.Options{
 		Follow: opt.Follow, Memory: sourceMemory, Jobs: opt.Jobs, Fetches: opt.Fetches, Provisional: opt.DryRun, Warn: opt.Warn,
 	})

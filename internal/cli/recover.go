@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -10,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/internal/cli/metrics"
-	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/internal/sys/quote"
@@ -100,56 +98,12 @@ func leavesToServer(err error, opt *recovery.Options) bool {
 func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
 	flags := cmd.Flags()
 	flags.BoolVar(&opt.DryRun, "dry-run", false, "print the plan and change nothing")
-	flags.StringVar(&opt.Archive, "archive", "", "read WAL in place from this `DIR`, plain or compressed; also Barman's or pgBackRest's")
-	flags.StringVar(&opt.RestoreCommand, "restore-command", "", "fetch WAL with this `CMD`, several segments ahead")
-	flags.Var(autoValue(&opt.Fetches, 256), "fetches", "copies of the restore command to run at once")
+	addSourceFlags(cmd, opt)
 	flags.BoolVar(&opt.Promote, "promote", false, "end recovery at the target or the end of WAL")
 	flags.BoolVar(&opt.Follow, "follow", false, "keep replaying as WAL arrives, until a signal")
-	target := func(kind recovery.TargetKind) func(string) error {
-		return func(text string) error {
-			if text == "" {
-				return errors.New("it must not be empty")
-			}
-			opt.Target.Kind, opt.Target.Value = kind, text
-			return nil
-		}
-	}
-	flags.Func("target-time", "stop at this `TIME`, in the configuration's time zone unless it has one", target(recovery.TargetTime))
-	flags.Func("target-xid", "stop at the end of this transaction `XID`", target(recovery.TargetXID))
-	flags.Func("target-lsn", "stop at this `LSN`", target(recovery.TargetLSN))
-	flags.Func("target-name", "stop at the restore point with this `NAME`", target(recovery.TargetName))
-	immediate := flags.Bool("target-immediate", false, "stop as soon as the data is consistent")
-	none := flags.Bool("target-none", false, "take out a target that is stored, and go to the end of WAL")
-	inclusive := flags.Bool("target-inclusive", true, "stop after the target; with =false, before it")
-	flags.StringVar(&opt.Timeline, "target-timeline", "", "follow this `TLI`: latest, current or a number")
-	flags.Func("tablespace-mapping", "use another path for a tablespace, as `OLD=NEW`; may be repeated", func(text string) error {
-		from, to, err := backup.ParseMapping(text)
-		if opt.TablespaceMapping == nil {
-			opt.TablespaceMapping = map[string]string{}
-		}
-		opt.TablespaceMapping[from] = to
-		return err
-	})
-	flags.Var(lsnValue(&opt.AcceptEnd), "accept-end", "take this `LSN` for the end of WAL, and give up whatever follows")
-	flags.Func("archive-mode", "`MODE` preserve leaves archiving as it is; off turns it off, for a scratch copy (default preserve)", func(text string) error {
-		if opt.ArchiveOff = text == "off"; !opt.ArchiveOff && text != "preserve" {
-			return errors.New("it must be preserve or off")
-		}
-		return nil
-	})
+	addTargetFlags(cmd, opt)
+	addMappingFlag(cmd, &opt.TablespaceMapping)
+	addArchiveModeFlag(cmd, &opt.ArchiveOff)
 	flags.BoolVar(&opt.StayPrimary, "stay-primary", false, "finish recovery though a failover manager owns the directory")
 	flags.BoolVar(&opt.Unattended, "unattended", false, "exit with 0 whenever the server may be started, even if pgahead could not do the work")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if *immediate {
-			opt.Target = recovery.Target{Kind: recovery.TargetImmediate, Value: "immediate"}
-		}
-		if *none {
-			opt.Target = recovery.Target{Kind: recovery.NoTarget}
-		}
-		if flags.Changed("target-inclusive") {
-			opt.Target.Inclusive = inclusive
-		}
-		return cmp.Or(atMostOne(cmd, "archive", "restore-command"),
-			atMostOne(cmd, "target-time", "target-xid", "target-lsn", "target-name", "target-immediate", "target-none"))
-	}
 }

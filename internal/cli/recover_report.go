@@ -59,7 +59,7 @@ type recoveryReport struct {
 	took       time.Duration
 }
 
-func (a *app) reportRecovery(r recoveryReport) error {
+func (r recoveryReport) summary() recoverySummary {
 	s := recoverySummary{
 		Ending: r.Ending, StartLSN: r.StartLSN, EndLSN: r.EndLSN, Timeline: r.Timeline,
 		Records: r.Records, WALBytes: int64(r.EndLSN - r.StartLSN), PagesWritten: r.PagesWritten,
@@ -67,9 +67,28 @@ func (a *app) reportRecovery(r recoveryReport) error {
 		ServerBytes: r.ServerBytes, Seconds: r.took.Seconds(), IO: newIOSummary(r.Method, r.IO),
 		LastFetch: r.LastFetch, Changes: r.changes, BeforeStart: r.BeforeStart, Rescued: r.Rescued,
 	}
-	for _, step := range r.BeforeStart {
+	if r.Plan == nil {
+		return s
+	}
+	s.Plan = &planSummary{Paths: append([]string{}, r.Plan.Paths...), Pages: r.Plan.Pages, SpaceBytes: r.Plan.SpaceBytes, Obstacles: []string{}}
+	for _, b := range r.Plan.Timelines {
+		s.Plan.Timelines = append(s.Plan.Timelines, branchSummary(b))
+	}
+	for _, err := range r.Plan.Obstacles {
+		s.Plan.Obstacles = append(s.Plan.Obstacles, err.Error())
+	}
+	return s
+}
+
+func (a *app) warnOfSteps(beforeStart []string) {
+	for _, step := range beforeStart {
 		a.warnf("the server cannot take over yet: %s", step)
 	}
+}
+
+func (a *app) reportRecovery(r recoveryReport) error {
+	s := r.summary()
+	a.warnOfSteps(r.BeforeStart)
 	if r.Ending == recovery.SteppedAside {
 		return a.result(s, func(w io.Writer) { fmt.Fprintln(w, "Stepped aside: starting the server loses no data.") })
 	}
@@ -78,13 +97,6 @@ func (a *app) reportRecovery(r recoveryReport) error {
 			s.print(w, r.dir)
 			fmt.Fprintln(w, r.nextStep())
 		})
-	}
-	s.Plan = &planSummary{Paths: append([]string{}, r.Plan.Paths...), Pages: r.Plan.Pages, SpaceBytes: r.Plan.SpaceBytes, Obstacles: []string{}}
-	for _, b := range r.Plan.Timelines {
-		s.Plan.Timelines = append(s.Plan.Timelines, branchSummary(b))
-	}
-	for _, err := range r.Plan.Obstacles {
-		s.Plan.Obstacles = append(s.Plan.Obstacles, err.Error())
 	}
 	return a.verdict(s, s.printPlan, len(s.Plan.Obstacles))
 }
@@ -127,12 +139,7 @@ func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
 	fmt.Fprintf(w, "%s %s (%s of WAL) from %s to %s in %.2f s.\n", verb, units.Count(s.Records, "record"), units.Size(s.WALBytes), s.StartLSN, s.EndLSN, s.Seconds)
 	fmt.Fprintf(w, "Wrote %s. I/O by %s: %s (%s), %s (%s).\n", units.Count(s.PagesWritten, "page"), s.IO.Method,
 		units.Count(s.IO.Reads, "read"), units.Size(s.IO.BytesRead), units.Count(s.IO.Writes, "write"), units.Size(s.IO.BytesWritten))
-	if !s.LastCommit.IsZero() {
-		fmt.Fprintf(w, "The last commit was at %s.\n", commitTime(s.LastCommit))
-	}
-	if s.TargetReached {
-		fmt.Fprintf(w, "Reached the target: %s.\n", quote.Printable(s.Target))
-	}
+	s.printReach(w)
 	switch s.Ending {
 	case recovery.Finished:
 		fmt.Fprintln(w, "Recovery is complete, and the server has nothing to redo.")
@@ -145,17 +152,31 @@ func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
 		} else if s.Ending == recovery.NoCheckpoint {
 			fmt.Fprint(w, "Nothing to do without --promote: the WAL holds no later checkpoint to go on from. ")
 		}
-		then := "ends recovery"
-		if s.Target != "" {
-			then = "does at the target what recovery_target_action says"
-		} else if standby {
-			then = "goes on as a standby"
-		}
-		fmt.Fprintf(w, "The server replays the last %s and %s.\n", units.Size(s.ServerBytes), then)
+		fmt.Fprintf(w, "The server replays the last %s and %s.\n", units.Size(s.ServerBytes), s.serverEnding(standby))
 		if standby && s.LastFetch == "" && s.Target == "" {
 			fmt.Fprintln(w, "pgahead read only pg_wal. If the standby is far behind, name its primary's archive with --archive or --restore-command.")
 		}
 	}
+}
+
+func (s *recoverySummary) printReach(w io.Writer) {
+	if !s.LastCommit.IsZero() {
+		fmt.Fprintf(w, "The last commit was at %s.\n", commitTime(s.LastCommit))
+	}
+	if s.TargetReached {
+		fmt.Fprintf(w, "Reached the target: %s.\n", quote.Printable(s.Target))
+	}
+}
+
+// serverEnding says what the server does when it has replayed what is left.
+func (s *recoverySummary) serverEnding(standby bool) string {
+	switch {
+	case s.Target != "":
+		return "does at the target what recovery_target_action says"
+	case standby:
+		return "goes on as a standby"
+	}
+	return "ends recovery"
 }
 
 func (s *recoverySummary) printPlan(w io.Writer) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
@@ -81,8 +82,8 @@ type Report struct {
 	// run has stopped, and Trouble is what Follow was then waiting out.
 	Unchecked bool
 	Trouble   error
-	// HeldBack says that some records were read and left to the server unapplied.
-	HeldBack bool
+	// HeldBackInBackup says that records from before the backup's end were left to the server.
+	HeldBackInBackup bool
 	// Began says that replay got under way, so that an error is no refusal.
 	Began bool
 }
@@ -157,7 +158,7 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	}
 	report = newReport(&cfg, r.cursor, ending, r.dir.Current.Redo)
 	report.PagesWritten, report.Began = r.pages.PagesWritten(), !errors.Is(err, wal.ErrForeign)
-	report.HeldBack = r.holdback.holding
+	report.HeldBackInBackup = r.holdback.holding && !r.holdback.mark.Consistent
 	if stop := r.cursor.Stop; (stop == walcursor.AtSignal || stop == walcursor.AtDelay) && !dir.Standby {
 		report.Unchecked, report.Trouble = true, r.trouble
 	}
@@ -165,6 +166,14 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 		report.Timeline = r.dir.Current.Timeline
 	}
 	return report, err
+}
+
+// Classify gives a kind to the errors of packages that know nothing of kinds.
+func Classify(err error) error {
+	if errors.Is(err, wal.ErrForeign) {
+		return failure.ForeignWAL.Mark(err)
+	}
+	return datadir.Classify(err)
 }
 
 // newReport describes where a cursor has stopped, for a server that starts at redo.

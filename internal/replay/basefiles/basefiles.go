@@ -41,6 +41,8 @@ const (
 	// Discard has Lay check them and write nothing. The files have holes, and get only the
 	// pages that memory cannot hold. Merge reads again those that records need.
 	Discard
+	// Outline reads no relation's file, and makes each of holes. It is for a dry run.
+	Outline
 )
 
 // Destination is the directory that is being made, and what it remembers across runs.

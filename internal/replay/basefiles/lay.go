@@ -84,6 +84,9 @@ func (l *layer) want(ctx context.Context, e repo.Entry) (bool, error) {
 		l.advance(e.Size)
 		return false, nil
 	}
+	if isRelation && l.cfg.Strategy == Outline {
+		return false, l.create(e, true)
+	}
 	if err := l.create(e, isMain); err != nil || !isMain || e.Size == 0 {
 		return err == nil && e.Size > 0, err
 	}
@@ -117,7 +120,7 @@ func (l *layer) create(e repo.Entry, isMain bool) error {
 		return err
 	}
 	switch {
-	case isMain && l.Discards():
+	case isMain && l.cfg.Strategy >= Discard:
 		err = file.Truncate(e.Size)
 	case isMain && e.Size > 0:
 		err = file.Extend(e.Size)

@@ -36,6 +36,9 @@ type Overrides struct {
 	Timeline    string
 
 	ArchiveOff bool
+	// Restoring says that the flags alone steer the run. The configuration is that of
+	// another time and perhaps another machine, and may be missing or unreadable.
+	Restoring bool
 	// Unconfigured leaves the files unread, for a look at the WAL of a directory
 	// that has no signal file.
 	Unconfigured bool
@@ -75,6 +78,7 @@ type Settings struct {
 	auto       *autoconf.File
 	stored     []conf.Setting // what the flags add to postgresql.auto.conf
 	saved      bool
+	unreadable error // why a restored configuration was left unread
 	report     func(change string)
 
 	archiveMode                string // off, on or always
@@ -101,7 +105,9 @@ func ReadSettings(ctx context.Context, d *Dir, flags Overrides, report func(stri
 		return s, s.readCommon(d)
 	}
 	var err error
-	if s.server, err = conf.Load(d.Data.Path, flags.ConfigFile); err != nil {
+	if s.server, err = conf.Load(d.Data.Path, flags.ConfigFile); err != nil && flags.Restoring {
+		s.unreadable = err
+	} else if err != nil {
 		return nil, failure.Configuration.Mark(err)
 	}
 	generated := func(command string) bool { _, ok := walsource.FolderOf(command); return ok }
@@ -114,8 +120,12 @@ func ReadSettings(ctx context.Context, d *Dir, flags Overrides, report func(stri
 	if err == nil {
 		err = s.readRecovery(d)
 	}
-	if err == nil && d.Mode == Signalled {
+	switch {
+	case err != nil || d.Mode != Signalled:
+	case !flags.Restoring:
 		err = s.judge()
+	case d.Standby:
+		s.auto.Set(s.stored...)
 	}
 	return s, failure.Configuration.Mark(err)
 }
@@ -133,7 +143,7 @@ func (s *Settings) readCommon(d *Dir) error {
 		return n
 	}
 	// A crashed server may have had wal_log_hints from a command line that is lost.
-	s.HintsLogged = flag("wal_log_hints", d.Mode == Crashed && d.Control.Parameters.WALLogHints) || d.Control.Checksums
+	s.HintsLogged = flag("wal_log_hints", (d.Mode == Crashed || s.flags.Restoring && !s.Found()) && d.Control.Parameters.WALLogHints) || d.Control.Checksums
 	s.AllowInPlace, s.HotStandby, s.summarizes = flag("allow_in_place_tablespaces", false), flag("hot_standby", true), flag("summarize_wal", false)
 	s.keepBytes, s.slotKeepBytes = megabytes("wal_keep_size", 0), megabytes("max_slot_wal_keep_size", -1)
 	switch {
@@ -152,15 +162,15 @@ func (s *Settings) readCommon(d *Dir) error {
 
 func (s *Settings) readRecovery(d *Dir) (err error) {
 	file := s.server
-	if d.Mode != Signalled {
+	if d.Mode != Signalled || s.flags.Restoring {
 		file = nil
 	}
 	s.cleanupCommand, s.endCommand = file.String("archive_cleanup_command"), file.String("recovery_end_command")
 	if s.Delay, err = file.Duration("recovery_min_apply_delay", time.Millisecond); err != nil {
 		return err
 	}
-	if s.flags.Timeline != "" {
-		s.stored = append(s.stored, conf.Setting{Name: targetTimeline, Value: s.flags.Timeline})
+	if s.flags.Timeline != "" || s.flags.Restoring && s.server.String(targetTimeline) != "" {
+		s.stored = append(s.stored, conf.Setting{Name: targetTimeline, Value: cmp.Or(s.flags.Timeline, "latest")})
 	}
 	if s.Timeline, s.Latest, err = target.Timeline(cmp.Or(s.flags.Timeline, file.String(targetTimeline)), 0); err != nil && s.flags.Timeline != "" {
 		return failure.Usage.Mark(err)
@@ -337,6 +347,12 @@ func (s *Settings) Overruled() (names []string) {
 		}
 	}
 	return found
+}
+
+// HasSource reports whether the configuration gives a standby further WAL.
+func (s *Settings) HasSource() bool {
+	final, err := s.server.WithAuto(s.auto.Content())
+	return err == nil && final.String("primary_conninfo")+final.String(restoreCommand) != ""
 }
 
 // Found reports whether the server's main configuration file is known.

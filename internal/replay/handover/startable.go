@@ -21,6 +21,9 @@ func (h *Handover) BeforeStart(primary *control.Parameters) (steps []string) {
 		}
 	}
 	add(h.Dir.Data.CheckMode())
+	if s.unreadable != nil {
+		return append(steps, s.unreadable.Error())
+	}
 	if s.server.File() == "" {
 		// The values below would be guesses.
 		return append(steps, fmt.Sprintf("no %s was found for this directory: give the server its configuration", conf.MainFile))

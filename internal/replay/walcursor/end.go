@@ -147,8 +147,12 @@ func (c *Cursor) doubts(ctx context.Context) (doubts []error, highest wal.Timeli
 	if fork := log.History[len(log.History)-1]; c.req.ArchiveRecovery && c.End < fork.Start {
 		add("timeline %d begins only at %s: supply the WAL in between", fork.Timeline, fork.Start)
 	}
-	if known := c.req.KnownEnd; c.End < known && log.History.At(known-1) == c.req.KnownTimeline {
-		add("%s shows that the WAL went on to %s", c.req.KnownBy, known)
+	for _, w := range slices.Backward(c.req.Reached) {
+		// The segment that holds the position need not have been archived yet.
+		if c.end().Stopped < c.req.Control.SegmentSize.Start(w.LSN) && log.History.At(w.LSN) == w.Timeline {
+			add("%s shows that the WAL went on to %s", w.Name, w.LSN)
+			break
+		}
 	}
 	for _, tli := range slices.Sorted(maps.Keys(evidence.Timelines)) {
 		if highest = tli; !c.req.ArchiveRecovery || !c.req.Latest {

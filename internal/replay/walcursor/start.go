@@ -41,11 +41,8 @@ type Request struct {
 	// Archiving says that the cluster was set up to archive its WAL.
 	Archiving bool
 
-	// KnownEnd, if set, is a position that the WAL of KnownTimeline is known to have
-	// reached, and KnownBy says how.
-	KnownEnd      wal.LSN
-	KnownTimeline wal.Timeline
-	KnownBy       string
+	// Reached lists positions that the WAL is known to have got to.
+	Reached []Witness
 
 	Promote, Follow bool
 	AcceptEnd       wal.LSN
@@ -54,6 +51,13 @@ type Request struct {
 	AnyRecord  bool
 	CheckAhead bool
 	Warn       func(message string)
+}
+
+// Witness is something besides the WAL that names a position in it.
+type Witness struct {
+	Name     string
+	Timeline wal.Timeline
+	LSN      wal.LSN
 }
 
 func (r *Request) hasTarget() bool { return r.Target.Kind != target.None }

@@ -1,4 +1,4 @@
-package recovery
+package replay
 
 import "github.com/pgahead/pgahead/internal/replay/pagestore"
 
@@ -6,11 +6,11 @@ import "github.com/pgahead/pgahead/internal/replay/pagestore"
 // buffers that WAL is read into, and the pages of commit status.
 const overhead = 64 << 20
 
-// shareMemory divides Options.Memory between the page store and the decompression of
+// ShareMemory divides a run's memory between the page store and the decompression of
 // an archive. They get at least half, so a small limit is exceeded by some of the overhead.
-func (opt *Options) shareMemory(readsFolder bool) (forPages, forSource int64) {
-	usable := max(opt.Memory-overhead, opt.Memory/2)
-	if readsFolder {
+func ShareMemory(memory int64, readsInPlace bool) (forPages, forSource int64) {
+	usable := max(memory-overhead, memory/2)
+	if readsInPlace {
 		forSource = min(usable/4, 256<<20)
 	}
 	return max(usable-forSource, pagestore.MinMemory), forSource

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/pgahead/pgahead/internal/command/restore"
+	"github.com/pgahead/pgahead/internal/replay/target"
+	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/formats"
+	"github.com/pgahead/pgahead/internal/sys/quote"
+	"github.com/pgahead/pgahead/recovery"
+)
+
+// backupFlags are the flags of a command that starts from a backup.
+type backupFlags struct {
+	*repoFlags
+	label  string
+	replay recovery.Options // its source, target and end
+}
+
+func addBackupFlags(cmd *cobra.Command) *backupFlags {
+	f := &backupFlags{repoFlags: addRepoFlags(cmd)}
+	cmd.Flags().StringVar(&f.label, "backup", "", "use the backup with this `LABEL` (default the newest that can reach the target)")
+	addSourceFlags(cmd, &f.replay)
+	addTargetFlags(cmd, &f.replay)
+	return f
+}
+
+var targetKinds = map[recovery.TargetKind]target.Kind{
+	recovery.TargetTime: target.Time, recovery.TargetXID: target.XID, recovery.TargetLSN: target.LSN,
+	recovery.TargetName: target.Name, recovery.TargetImmediate: target.Immediate,
+}
+
+// backupSource is an open repository, with a progress bar for the work on it.
+type backupSource struct {
+	restore.Options
+	repository formats.Opened
+	bar        *progress
+}
+
+// open starts the I/O engine and opens the repository. Errors count as refusals.
+func (f *backupFlags) open(a *app, cmd *cobra.Command, io *ioFlags, work string) (*backupSource, error) {
+	engine, err := io.engine(a)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := formats.Open(cmd.Context(), engine, f.location, repo.Options{Stanza: f.stanza, Warn: a.warn})
+	if err != nil {
+		engine.Close()
+		return nil, refused(restore.Classify(err))
+	}
+	r, bar := &f.replay, a.progress(work, bytesUnit)
+	return &backupSource{repository: opened, bar: bar, Options: restore.Options{
+		Source: restore.Source{Repository: opened.Repository, Remote: opened.Store.Remote(), Archive: r.Archive, RestoreCommand: r.RestoreCommand, Fetches: r.Fetches},
+		Point:  restore.Point{Kind: targetKinds[r.Target.Kind], Value: r.Target.Value, Exclusive: r.Target.Inclusive != nil && !*r.Target.Inclusive, Timeline: r.Timeline},
+		Backup: f.label, AcceptEnd: r.AcceptEnd, Engine: engine, Memory: io.memory, Jobs: io.jobs,
+		Progress: bar.set, Warn: a.warn, Note: func(text string) { a.notef("%s", quote.Printable(text)) },
+	}}, nil
+}
+
+func (s *backupSource) close() {
+	s.bar.finish()
+	s.Engine.Close()
+}
