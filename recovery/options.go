@@ -39,11 +39,15 @@ func (opt *Options) setDefaults() error {
 		return fmt.Errorf("cannot work with %d jobs", opt.Jobs)
 	case opt.Archive != "" && opt.RestoreCommand != "":
 		return errors.New("name either an archive or a restore command, not both")
+	case opt.namesRepository() && opt.Archive+opt.RestoreCommand != "":
+		return errors.New("name either a repository, an archive or a restore command, not several")
 	case opt.Follow && opt.DryRun:
 		return errors.New("a dry run cannot follow the WAL")
 	}
 	return nil
 }
+
+func (opt *Options) namesRepository() bool { return opt.Repository != "" || opt.Stanza != "" }
 
 func (opt *Options) overrides() handover.Overrides {
 	kind, given := targetKinds[opt.Target.Kind]

@@ -38,6 +38,10 @@ type Options struct {
 
 	// Archive is a directory of WAL to read in place.
 	Archive string
+	// Repository is a backup repository whose WAL to read: a directory, or
+	// s3://BUCKET/PREFIX with the AWS variables of the environment. Stanza chooses
+	// among its clusters. Alone, it is looked up in the backup tool's configuration.
+	Repository, Stanza string
 	// RestoreCommand fetches WAL, as the setting of that name does.
 	RestoreCommand string
 	// Fetches bounds how many copies of a restore_command run at once. Zero

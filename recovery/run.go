@@ -13,6 +13,8 @@ import (
 	"github.com/pgahead/pgahead/internal/replay/tablespace"
 	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/formats"
 	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
@@ -49,6 +51,8 @@ type run struct {
 	hand     *handover.Handover
 	spaces   *tablespace.Set
 	report   replay.Report
+	// storeMemory is what a repository in S3 takes of the memory for WAL.
+	storeMemory int64
 }
 
 func (r *run) do(outer context.Context) error {
@@ -132,6 +136,9 @@ func (r *run) recover(ctx context.Context) error {
 	opt, dir := &r.opt, r.dir
 	overrides := opt.overrides()
 	overrides.Unconfigured = r.onlyLook
+	if err := r.openRepository(ctx, &overrides); err != nil {
+		return err
+	}
 	settings, err := handover.ReadSettings(ctx, dir, overrides, opt.Reconfigured)
 	if r.settings = settings; err != nil {
 		return err
@@ -172,11 +179,29 @@ func (r *run) recover(ctx context.Context) error {
 	return r.replay(ctx)
 }
 
+// openRepository makes the repository that the options name, if any, the source of WAL.
+func (r *run) openRepository(ctx context.Context, o *handover.Overrides) error {
+	opt := &r.opt
+	if !opt.namesRepository() {
+		return nil
+	}
+	opened, err := formats.Open(ctx, r.engine, opt.Repository, repo.Options{Stanza: opt.Stanza, Memory: formats.ReadAhead(opt.Memory), Warn: opt.Warn})
+	if err != nil {
+		return err
+	}
+	if opened.Store.Remote() {
+		r.storeMemory = formats.ReadAhead(opt.Memory)
+	}
+	o.RepositoryCommand = opened.RestoreCommand()
+	o.Repository, err = opened.WAL(ctx, r.dir.Control.SystemID)
+	return err
+}
+
 func (r *run) replay(ctx context.Context) error {
 	opt, settings := &r.opt, r.hand.Settings
 	pageMemory, sourceMemory := replay.ShareMemory(opt.Memory, settings.ReadsInPlace())
 	err := r.hand.OpenSources(ctx, walsource.Options{
-		Follow: opt.Follow, Memory: sourceMemory, Jobs: opt.Jobs, Fetches: opt.Fetches, Provisional: opt.DryRun, Warn: opt.Warn,
+		Follow: opt.Follow, Memory: sourceMemory - r.storeMemory, Jobs: opt.Jobs, Fetches: opt.Fetches, Provisional: opt.DryRun, Warn: opt.Warn,
 	})
 	if err != nil {
 		return err

@@ -49,7 +49,7 @@ func (r *run) checkServer(ctx context.Context) error {
 // say. A standby that is not told of an archive loses nothing.
 func (r *run) checkHeeded() error {
 	opt, standby := &r.opt, r.dir != nil && r.dir.Standby
-	source := opt.Archive != "" || opt.RestoreCommand != ""
+	source := opt.Archive != "" || opt.RestoreCommand != "" || opt.namesRepository()
 	steers := opt.Target != Target{} || opt.Timeline != "" || opt.ArchiveOff || source && !standby
 	switch {
 	case !steers:
@@ -79,6 +79,7 @@ func (r *run) lookAhead(ctx context.Context) error {
 	look.opt.DryRun, look.opt.Follow, look.opt.Progress, look.opt.Warn = true, false, nil, func(string) {}
 	if r.dir != nil && r.dir.Mode == handover.Crashed {
 		look.opt.Archive, look.opt.RestoreCommand, look.opt.Target, look.opt.Timeline = "", "", Target{}, ""
+		look.opt.Repository, look.opt.Stanza = "", ""
 	}
 	look.opt.Promote = r.opt.Promote && (r.dir == nil || !r.dir.Standby)
 	problems := []error{look.do(ctx)}

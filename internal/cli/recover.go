@@ -42,8 +42,10 @@ the run stops, says what is in doubt, and offers --accept-end.`,
 	var opt recovery.Options
 	where := addDirFlags(cmd)
 	addRecoveryFlags(cmd, &opt)
+	repository := addRepoFlags(cmd)
 	listen, flags := addMetricsFlag(cmd), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		opt.Repository, opt.Stanza = repository.location, repository.stanza
 		dir, configFile, err := where.open()
 		if opt.Unattended && leavesToServer(err, &opt) {
 			a.warnf("leaving the rest to the server: %v", err)
@@ -91,7 +93,7 @@ the run stops, says what is in doubt, and offers --accept-end.`,
 // server cannot make worse, or is only pgahead's while no flag steers the server.
 func leavesToServer(err error, opt *recovery.Options) bool {
 	kind := failure.KindOf(datadir.Classify(err))
-	steers := opt.Target != recovery.Target{} || opt.Timeline+opt.Archive+opt.RestoreCommand != "" || opt.ArchiveOff
+	steers := opt.Target != recovery.Target{} || opt.Timeline+opt.Archive+opt.RestoreCommand+opt.Repository+opt.Stanza != "" || opt.ArchiveOff
 	return kind == failure.NotDataDirectory || kind == failure.Inconsistent || kind == failure.Unsupported && !steers
 }
 

@@ -16,6 +16,7 @@ func init() { register(walCommand) }
 
 const walPathHelp = `PATH is a pg_wal directory, a data directory, an archive directory or one
 segment. Segments may be partial, and compressed with gzip, lz4 or zstd.
+With --repo or --stanza in its place, a backup repository's WAL is read.
 Nothing is written.`
 
 func walCommand(*app) *cobra.Command {
@@ -32,6 +33,7 @@ func walCommand(*app) *cobra.Command {
 type walFlags struct {
 	options waltool.Options
 	io      *ioFlags
+	repo    *repoFlags
 	// whenCached overrides the default size and depth of reads for cached WAL.
 	whenCached aio.Config
 }
@@ -46,20 +48,32 @@ func addWALFlags(cmd *cobra.Command) *walFlags {
 		return err
 	}}, "timeline", "t", "read this timeline and its ancestors (default the newest)")
 	flags.BoolVarP(&o.Follow, "follow", "f", false, "wait for more WAL at the end, until interrupted")
-	f.io = addIOFlags(cmd)
+	f.repo, f.io = addRepoFlags(cmd), addIOFlags(cmd)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if !f.repo.given() {
+			return takes("PATH")(cmd, args)
+		} else if len(args) > 0 {
+			return errors.New("name either PATH or a repository, not both")
+		}
+		return nil
+	}
 	return f
 }
 
-// run opens the WAL at path for work. A label shows progress under it, until
+// run opens the WAL that args or the flags name for work. A label shows progress under it, until
 // work calls finish.
-func (f *walFlags) run(ctx context.Context, a *app, path, label string, work func(log *waltool.Log, finish func()) error) error {
+func (f *walFlags) run(ctx context.Context, a *app, args []string, label string, work func(log *waltool.Log, finish func()) error) error {
+	path := f.repo.location
+	if len(args) > 0 {
+		path = args[0]
+	}
 	if err := becomeOwner(path); err != nil {
 		return err
 	}
 	// A device wants large reads. From the page cache, those only push the
 	// records out of the CPU's cache.
 	c, best := &f.io.config, aio.Config{CombineLimit: aio.LargestCombineLimit}
-	if f.options.Follow || waltool.LooksCached(ctx, path) {
+	if f.options.Follow || !f.repo.given() && waltool.LooksCached(ctx, path) {
 		best = f.whenCached
 	}
 	c.CombineLimit, c.Concurrency = cmp.Or(c.CombineLimit, best.CombineLimit), cmp.Or(c.Concurrency, best.Concurrency, 4)
@@ -75,7 +89,7 @@ func (f *walFlags) run(ctx context.Context, a *app, path, label string, work fun
 		o.Progress, finish = bar.set, bar.finish
 		defer finish()
 	}
-	log, err := waltool.Open(ctx, path, o)
+	log, err := f.open(ctx, a, path, o)
 	if err == nil {
 		defer log.Close()
 		err = work(log, finish)
@@ -89,4 +103,19 @@ func (f *walFlags) run(ctx context.Context, a *app, path, label string, work fun
 		return refused(err)
 	}
 	return err
+}
+
+func (f *walFlags) open(ctx context.Context, a *app, path string, o waltool.Options) (*waltool.Log, error) {
+	if !f.repo.given() {
+		return waltool.Open(ctx, path, o)
+	}
+	repository, err := f.repo.open(ctx, a, o.Engine, o.Memory)
+	if err != nil {
+		return nil, err
+	}
+	archive, err := repository.WAL(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	return waltool.OpenRepository(ctx, archive, o)
 }

@@ -21,7 +21,6 @@ commit and the name of each restore point. With --json each line is an object.
 
 The exit status is 1 if the WAL breaks off before its end.`,
 		Example: "  pgahead wal dump /srv/archive --rmgr Transaction --start 0/4E000000",
-		Args:    takes("PATH"),
 	}
 	var options waltool.DumpOptions
 	addFilterFlags(cmd, &options.Filter)
@@ -33,7 +32,7 @@ The exit status is 1 if the WAL breaks off before its end.`,
 		if isTerminal(a.stdout) || isTerminal(a.stderr) || flags.options.Follow {
 			label = "" // a bar would run into the records, or into a pager
 		}
-		return flags.run(cmd.Context(), a, args[0], label, func(log *waltool.Log, _ func()) error {
+		return flags.run(cmd.Context(), a, args, label, func(log *waltool.Log, _ func()) error {
 			return log.Dump(cmd.Context(), a.stdout, options)
 		})
 	}

@@ -26,7 +26,6 @@ page order would skip because a later record replaces the whole page.
 
 The exit status is 1 if the WAL breaks off before its end.`,
 		Example: "  pgahead wal stats /var/lib/postgresql/18/main --top 5",
-		Args:    takes("PATH"),
 	}
 	var filter waltool.Filter
 	top := 20
@@ -36,7 +35,7 @@ The exit status is 1 if the WAL breaks off before its end.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// Each CPU reads for itself, and works fastest on what its own cache holds.
 		flags.whenCached = aio.Config{CombineLimit: 128 << 10, Concurrency: 2}
-		return flags.run(cmd.Context(), a, args[0], "reading", func(log *waltool.Log, finish func()) error {
+		return flags.run(cmd.Context(), a, args, "reading", func(log *waltool.Log, finish func()) error {
 			stats, err := log.Stats(cmd.Context(), filter)
 			finish()
 			if err != nil && !waltool.IsDamage(err) {

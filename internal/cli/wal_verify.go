@@ -24,12 +24,11 @@ and name each gap and damaged file. Without --timeline, every timeline is checke
 
 The exit status is 0 if all is sound and 1 if there are problems.`,
 		Example: "  pgahead wal verify /srv/archive",
-		Args:    takes("PATH"),
 	}
 	flags := addWALFlags(cmd)
 	cmd.Flag("timeline").Usage = "check only this timeline and its ancestors (default all)"
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return flags.run(cmd.Context(), a, args[0], "checking", func(log *waltool.Log, finish func()) error {
+		return flags.run(cmd.Context(), a, args, "checking", func(log *waltool.Log, finish func()) error {
 			verdict, err := log.Verify(cmd.Context())
 			if finish(); err != nil {
 				return err

@@ -100,7 +100,7 @@ func (c *cursor) next(ctx context.Context) (*wal.Record, error) {
 				return nil, err
 			}
 		}
-		if err := pause(ctx); err != nil {
+		if err := c.log.opt.pause(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -120,6 +120,7 @@ func (c *cursor) stop() stop {
 	s.bounded, s.missing = s.Cause == wal.CauseUnflushed, s.Cause == wal.CauseMissing
 	s.blank = s.Cause == wal.CauseZeros && s.Abandoned == 0 && s.End != c.log.size.Start(s.End)
 	_, s.partial, _ = walsource.SegmentName(filepath.Base(s.File))
+	s.partial = s.partial || c.log.partials[s.File]
 	return s
 }
 

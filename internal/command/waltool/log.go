@@ -1,4 +1,4 @@
-// Package waltool lists, measures and checks the WAL in a directory or a file,
+// Package waltool lists, measures and checks the WAL in a directory, a file or a repository,
 // with no data directory to say what it is. The segment size, the cluster and
 // the timelines all come from the files. Nothing is written.
 package waltool
@@ -37,6 +37,12 @@ type Options struct {
 	Progress func(done, total int64)
 	// Note, if set, is told of what a user should know but need not act on.
 	Note func(format string, args ...any)
+
+	poll time.Duration // between two looks for more WAL
+}
+
+func (o Options) sourceOptions() walsource.Options {
+	return walsource.Options{Follow: o.Follow, Memory: o.Memory / 2, Jobs: o.Jobs}
 }
 
 // Log is the WAL at a path.
@@ -46,13 +52,12 @@ type Log struct {
 	single     bool // the path is one segment
 	live       bool // it is a pg_wal, in which the last segment is unfinished
 	compressed bool // its first segment is
-	size       wal.SegmentSize
-	systemID   uint64
-	version    wal.Version
-	files      []file // by timeline and position
-	histories  []wal.Timeline
-	strange    []walsource.File // named like WAL, with no readable file in their place
-	source     walsource.Source
+	cluster
+	files     []file // by timeline and position
+	histories []wal.Timeline
+	strange   []walsource.File // named like WAL, with no readable file in their place
+	partials  map[string]bool  // the places of a repository's partial segments
+	source    walsource.Source
 }
 
 // file is a segment that the directory holds, in whatever form.
@@ -61,13 +66,31 @@ type file struct {
 	start    wal.LSN
 }
 
-const pollInterval = 50 * time.Millisecond
+const (
+	folderPoll     = 50 * time.Millisecond
+	repositoryPoll = time.Second // S3 charges for each listing
+)
 
-var errNoWAL = errors.New("holds no WAL segment: name pg_wal, an archive directory or one segment")
+var (
+	errNoSegment = errors.New("holds no WAL segment")
+	errNoWAL     = fmt.Errorf("%w: name pg_wal, an archive directory or one segment", errNoSegment)
+)
 
 // Open examines a directory of segments, a data directory or one segment. When
 // following, it waits for the first segment to appear.
 func Open(ctx context.Context, path string, opt Options) (*Log, error) {
+	opt.poll = folderPoll
+	return await(ctx, path, opt, func(opt Options) (*Log, error) {
+		l, err := open(ctx, path, opt)
+		if err == nil {
+			l.dropLeftovers(ctx)
+		}
+		return l, err
+	})
+}
+
+// await calls open, and when following calls it again until there is a segment.
+func await(ctx context.Context, place string, opt Options, open func(Options) (*Log, error)) (*Log, error) {
 	if opt.End != 0 && opt.End <= opt.Start {
 		return nil, fmt.Errorf("the end %s does not come after the start %s", opt.End, opt.Start)
 	}
@@ -75,27 +98,24 @@ func Open(ctx context.Context, path string, opt Options) (*Log, error) {
 		opt.Note = func(string, ...any) {}
 	}
 	for waited := false; ; waited = true {
-		l, err := open(ctx, path, opt)
-		if err == nil {
-			l.dropLeftovers(ctx)
-		}
-		if !opt.Follow || !errors.Is(err, errNoWAL) {
+		l, err := open(opt)
+		if !opt.Follow || !errors.Is(err, errNoSegment) {
 			return l, err
 		}
 		if !waited {
-			opt.Note("waiting for the first segment in %s", path)
+			opt.Note("waiting for the first segment in %s", place)
 		}
-		if err := pause(ctx); err != nil {
+		if err := opt.pause(ctx); err != nil {
 			return nil, err
 		}
 	}
 }
 
-func pause(ctx context.Context) error {
+func (o Options) pause(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(pollInterval):
+	case <-time.After(o.poll):
 		return nil
 	}
 }
@@ -131,11 +151,10 @@ func open(ctx context.Context, path string, opt Options) (*Log, error) {
 	if l.files, l.histories = slices.Compact(l.files), slices.Compact(l.histories); len(l.files) == 0 {
 		return nil, fmt.Errorf("%s %w", path, errNoWAL)
 	}
-	sourceOptions := walsource.Options{Follow: opt.Follow, Memory: opt.Memory / 2, Jobs: opt.Jobs}
 	if l.single && !opt.Follow {
-		l.source, err = walsource.OpenFile(opt.Engine, path, l.size, sourceOptions)
+		l.source, err = walsource.OpenFile(opt.Engine, path, l.size, opt.sourceOptions())
 	} else {
-		l.source, err = walsource.OpenDir(opt.Engine, l.dir, l.size, sourceOptions)
+		l.source, err = walsource.OpenDir(opt.Engine, l.dir, l.size, opt.sourceOptions())
 	}
 	if l.single {
 		l.opt.Timeline = cmp.Or(opt.Timeline, l.files[0].timeline)
@@ -170,35 +189,51 @@ func (l *Log) list() ([]walsource.File, error) {
 	return found, err
 }
 
-// identify learns the cluster from the first segments. Several have a say, so
-// that a stray one is reported and does not condemn all the others.
+// cluster is what a segment's header says about its origin.
+type cluster struct {
+	systemID uint64
+	size     wal.SegmentSize
+	version  wal.Version
+}
+
+// election gives several segments a say, so that a stray one is reported and does
+// not condemn all the others.
+type election struct {
+	votes  map[cluster]int
+	voters int
+	best   cluster
+}
+
+// vote counts a header if it is one of WAL, and reports whether that is enough.
+func (e *election) vote(h walfmt.Header) bool {
+	if h == nil {
+		return false
+	} else if e.votes == nil {
+		e.votes = map[cluster]int{}
+	}
+	id, size, _ := h.Cluster()
+	if c := (cluster{id, wal.SegmentSize(size), wal.Version(walfmt.VersionOf(h.Magic()))}); c.size.Valid() && c.version != 0 {
+		e.voters++
+		if e.votes[c]++; e.votes[c] > e.votes[e.best] {
+			e.best = c
+		}
+	}
+	return e.voters == 5
+}
+
+// identify learns the cluster from the first segments.
 func (l *Log) identify(ctx context.Context, found []walsource.File) error {
-	type cluster struct {
-		id      uint64
-		size    wal.SegmentSize
-		version wal.Version
-	}
-	votes, voters, best, first := map[cluster]int{}, 0, cluster{}, ""
+	e, first := election{}, ""
 	for _, f := range found {
-		if !f.IsSegment() || !f.Readable() || voters == 5 {
+		if !f.IsSegment() || !f.Readable() {
 			continue
 		}
-		first = cmp.Or(first, f.Path)
-		h := walsource.FirstHeader(ctx, l.opt.Engine, f.Path)
-		if h == nil {
-			continue
-		}
-		id, size, _ := h.Cluster()
-		if c := (cluster{id, wal.SegmentSize(size), wal.Version(walfmt.VersionOf(h.Magic()))}); c.size.Valid() && c.version != 0 {
-			voters++
-			if votes[c]++; votes[c] > votes[best] {
-				best = c
-			}
+		if first = cmp.Or(first, f.Path); e.vote(walsource.FirstHeader(ctx, l.opt.Engine, f.Path)) {
+			break
 		}
 	}
-	l.systemID, l.size, l.version = best.id, best.size, best.version
-	switch {
-	case voters > 0:
+	switch l.cluster = e.best; {
+	case e.voters > 0:
 		return nil
 	case first == "" && len(l.strange) > 0:
 		return l.strange[0].NotUnderstood()
@@ -210,7 +245,11 @@ func (l *Log) identify(ctx context.Context, found []walsource.File) error {
 		return err
 	}
 	f.Close()
-	return &walsource.FileError{Path: first, Problem: fmt.Sprintf("does not begin as WAL of PostgreSQL %d to %d does, nor does any file beside it",
+	return notWAL(first)
+}
+
+func notWAL(path string) error {
+	return &walsource.FileError{Path: path, Problem: fmt.Sprintf("does not begin as WAL of PostgreSQL %d to %d does, nor does any file beside it",
 		wal.OldestVersion, wal.NewestVersion)}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/redo/xact"
+	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -67,8 +68,8 @@ func (l *Log) Verify(ctx context.Context) (Verdict, error) {
 			return v.Verdict, err
 		}
 		timelines = []wal.Timeline{h[len(h)-1].Timeline}
-	} else {
-		v.checkHistories(ctx)
+	} else if err := v.checkHistories(ctx); err != nil {
+		return v.Verdict, err
 	}
 	for _, tli := range timelines {
 		if err := v.checkTimeline(ctx, tli); err != nil && (!l.opt.Follow || err != ctx.Err()) {
@@ -88,20 +89,31 @@ func (v *verifier) report(kind, path string, lsn wal.LSN, reason string) {
 	}
 }
 
-func (v *verifier) checkHistories(ctx context.Context) {
+func (v *verifier) checkHistories(ctx context.Context) error {
 	for _, tli := range slices.Concat(v.histories, v.timelines()) {
-		if _, known, err := v.history(ctx, tli); err != nil {
+		if _, known, err := v.history(ctx, tli); unreachable(err) {
+			return err
+		} else if err != nil {
 			v.report("history", timeline.Name(tli), 0, err.Error())
 		} else if !known && v.files[0].timeline < tli {
 			v.report("history", timeline.Name(tli), 0, fmt.Sprintf("it is missing, so no recovery can pass from an earlier timeline to %d", tli))
 		}
 	}
+	return nil
+}
+
+// unreachable reports whether err says nothing about the file that was wanted.
+func unreachable(err error) bool {
+	_, is := errors.AsType[*blob.AccessError](err)
+	return is || errors.Is(err, context.Canceled)
 }
 
 // checkTimeline reads the part of a timeline's history that no newer one shares.
 func (v *verifier) checkTimeline(ctx context.Context, tli wal.Timeline) error {
 	h, _, err := v.history(ctx, tli)
-	if err != nil {
+	if unreachable(err) {
+		return err
+	} else if err != nil {
 		h = wal.History{{Timeline: tli}} // checkHistories has said why
 	}
 	first, _ := v.span(h, 0)
@@ -170,6 +182,9 @@ func (v *verifier) explain(c *cursor, err error) (resume wal.LSN, _ error) {
 	case unreadable: // while it was being streamed
 		v.report("damage", bad.Path, c.at, "it "+bad.Problem)
 		name, _, _ := walsource.SegmentName(filepath.Base(bad.Path))
+		if name == "" {
+			return 0, err // a repository's own name for it, so it cannot be passed over
+		}
 		v.unusable[name] = true
 		return max(c.at, 1), nil
 	case !broken && err != io.EOF:

@@ -88,7 +88,7 @@ func (h *Handover) checkSignalled(want *Intent) error {
 		if s.server.File() == "" {
 			where = "was found, nor any postgresql.conf; --config-file names one that lies elsewhere"
 		}
-		return failure.Configuration.Errorf("%s has %s, and no restore_command %s. The server refuses that too, since it would lose all WAL after the backup. Set one, or name the WAL with --archive or --restore-command. If pg_wal holds all of it, pass --archive %s",
+		return failure.Configuration.Errorf("%s has %s, and no restore_command %s. The server refuses that too, since it would lose all WAL after the backup. Set one, or name the WAL with --archive, --repo or --restore-command. If pg_wal holds all of it, pass --archive %s",
 			d.Data.Path, datadir.RecoverySignal, where, h.files.path(""))
 	}
 	return nil

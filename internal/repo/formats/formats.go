@@ -50,3 +50,15 @@ func Open(ctx context.Context, e *aio.Engine, location string, opt repo.Options)
 	}
 	return Opened{}, failure.Usage.Errorf("%s is not a backup repository that pgahead knows", store.Locate(""))
 }
+
+// ReadAhead returns the repo.Options.Memory for a command that may use so much in all.
+func ReadAhead(memory int64) int64 { return min(memory/16, 64<<20) }
+
+// WAL is Archive for a caller that cannot do without.
+func (o Opened) WAL(ctx context.Context, systemID uint64) (repo.Archive, error) {
+	archive, err := o.Archive(ctx, systemID)
+	if archive == nil && err == nil {
+		return nil, failure.Usage.Errorf("%s has no archive of WAL: name the directory into which the server archives", o)
+	}
+	return archive, err
+}

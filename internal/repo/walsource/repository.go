@@ -90,12 +90,38 @@ func (r *repository) open(ctx context.Context, id segmentID, f repo.WALFile) (wa
 func (r *repository) pack(f repo.WALFile) packed {
 	version := fmt.Sprint(f.Object, f.StoredBytes, f.Modified.UnixNano())
 	return packed{f.Place, version, f.Partial, func(ctx context.Context) (io.ReadCloser, error) {
-		in, err := r.archive.Open(ctx, f)
+		in, err := OpenStored(ctx, r.archive, f)
 		if err != nil {
-			return nil, fromRepository(f.Place, err)
+			return nil, err
 		}
 		return &storedSegment{ReadCloser: in, file: f, size: int64(r.size)}, nil
 	}}
+}
+
+// OpenStored is archive.Open with the errors of a Source. Its bytes come before
+// their checksum has passed.
+func OpenStored(ctx context.Context, archive repo.Archive, f repo.WALFile) (io.ReadCloser, error) {
+	if f.Problem != nil {
+		return nil, problemOf(f)
+	}
+	in, err := archive.Open(ctx, f)
+	if err != nil {
+		return nil, fromRepository(f.Place, err)
+	}
+	return storedContent{in, f.Place}, nil
+}
+
+type storedContent struct {
+	io.ReadCloser
+	place string
+}
+
+func (s storedContent) Read(p []byte) (int, error) {
+	n, err := s.ReadCloser.Read(p)
+	if err != nil && err != io.EOF {
+		return 0, fromRepository(s.place, err)
+	}
+	return n, err
 }
 
 // storedSegment holds a repository's file to the size of a segment.
@@ -114,8 +140,6 @@ func (s *storedSegment) Read(p []byte) (int, error) {
 	case err == io.EOF && s.read < s.size && !s.file.Partial:
 		problem := fmt.Sprintf("holds %d bytes, but a segment has %d", s.read, s.size)
 		return 0, &FileError{Path: place, Problem: problem, short: true, cause: &repo.DamageError{Object: place, Problem: problem}}
-	case err != nil && err != io.EOF:
-		return 0, fromRepository(place, err)
 	}
 	return n, err
 }
@@ -180,22 +204,16 @@ func (r *repository) ReadFile(ctx context.Context, name string) ([]byte, error) 
 }
 
 func (r *repository) readHistory(ctx context.Context, f repo.WALFile) ([]byte, error) {
-	if f.Problem != nil {
-		return nil, problemOf(f)
-	}
-	in, err := r.archive.Open(ctx, f)
+	in, err := OpenStored(ctx, r.archive, f)
 	if err != nil {
-		return nil, fromRepository(f.Place, err)
+		return nil, err
 	}
 	defer in.Close()
 	data, err := io.ReadAll(io.LimitReader(in, maxSmallFile+1))
 	if len(data) > maxSmallFile {
-		err = repo.Damaged(f.Place, "is far too large for a history file")
+		return nil, fromRepository(f.Place, repo.Damaged(f.Place, "is far too large for a history file"))
 	}
-	if err != nil {
-		return nil, fromRepository(f.Place, err)
-	}
-	return data, nil
+	return data, err
 }
 
 func (r *repository) Close() error {

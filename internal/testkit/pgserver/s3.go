@@ -155,3 +155,8 @@ func (s *S3) Upload(ctx context.Context, dir, prefix string) error {
 	})
 	return errors.Join(err, uploads.Wait())
 }
+
+// Remove removes an object.
+func (s *S3) Remove(ctx context.Context, key string) error {
+	return s.Client.RemoveObject(ctx, S3Bucket, key, minio.RemoveObjectOptions{})
+}
