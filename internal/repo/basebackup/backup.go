@@ -10,7 +10,6 @@ import (
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/repo/fileset"
-	"github.com/pgahead/pgahead/internal/repo/overlay"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -30,10 +29,11 @@ func Combine(chain []*Dir, tempDir string) (*fileset.Backup, error) {
 	full := chain[len(chain)-1]
 	b := &fileset.Backup{Files: full.files(), Spaces: chain[0].tablespaces, Streamed: !full.seekable()}
 	if len(chain) > 1 {
-		layered := &overlay.Chain{Full: b.Files, FullPlace: full.store.Locate(""), TempDir: tempDir}
-		for i, d := range chain[:len(chain)-1] {
-			layered.Layers = append(layered.Layers, d.layer(i == 0))
+		var stored []fileset.Source
+		for _, d := range chain {
+			stored = append(stored, d.files())
 		}
+		layered := Overlay(stored, full.store.Locate(""), tempDir)
 		b.Files, b.Release = layered.Files, layered.Close
 	}
 	return b, nil
@@ -68,7 +68,7 @@ func (d *Dir) files() fileset.Source {
 	files := fileset.Join(parts()...).
 		Map(func(f fileset.File) (fileset.File, bool) { return f, f.Path != manifestFile }).
 		Whole(d.store.Locate(""), backup.LabelFile, control.Path)
-	if d.has(manifestFile) {
+	if d.manifested {
 		return d.checked(files)
 	}
 	return files
@@ -77,10 +77,10 @@ func (d *Dir) files() fileset.Source {
 func (d *Dir) trees() []fileset.Source {
 	parts := []fileset.Source{fileset.Tree{Store: d.store, Skip: func(path string) bool {
 		oid, ok := fileset.TablespaceAt(path)
-		return ok && d.moved[oid] != nil
+		return ok && d.layout.Tablespaces[oid] != nil
 	}}.Files}
-	for _, oid := range slices.Sorted(maps.Keys(d.moved)) {
-		parts = append(parts, fileset.Tree{Store: d.moved[oid], Prefix: fileset.TablespacePath(oid)}.Files)
+	for _, oid := range slices.Sorted(maps.Keys(d.layout.Tablespaces)) {
+		parts = append(parts, fileset.Tree{Store: d.layout.Tablespaces[oid], Prefix: fileset.TablespacePath(oid)}.Files)
 	}
 	return append(parts, d.emptyTablespaces)
 }
@@ -92,7 +92,7 @@ func (d *Dir) emptyTablespaces(ctx context.Context, _ int, yield func(fileset.Fi
 	for _, s := range d.tablespaces {
 		spaces[s.OID] = d.store.Sub(fileset.TablespacePath(s.OID))
 	}
-	maps.Copy(spaces, d.moved)
+	maps.Copy(spaces, d.layout.Tablespaces)
 	for _, store := range spaces {
 		objects, err := store.List(ctx, "")
 		if err == nil && len(objects) == 0 && !store.Remote() { // S3 keeps no empty directories

@@ -121,7 +121,7 @@ func (r *repository) load(ctx context.Context) error {
 	for _, f := range r.folders {
 		d, err := &Dir{store: f.store, Info: repo.Info{Type: repo.Full, Problem: f.err}}, error(nil)
 		if f.err == nil {
-			if d, err = describe(ctx, f.store, f.objects, nil); err != nil {
+			if d, err = describe(ctx, f.store, f.objects, Layout{}); err != nil {
 				return err
 			}
 		}

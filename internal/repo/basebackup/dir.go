@@ -24,17 +24,27 @@ import (
 type Dir struct {
 	// Info lacks Label and Parent, which only a repository can give.
 	Info repo.Info
+	Label []byte // backup_label
 
 	store         blob.Store
 	objects       []blob.Object
 	tars          map[string]tarfile.Tar // by Prefix; none in a plain backup
-	moved         map[wal.OID]blob.Store
+	layout Layout
+	manifested bool // its files are held to a manifest
 	tablespaces   []backup.Tablespace
-	label         []byte
 	localTime     time.Time // the label's START TIME, as if it were in UTC
 	from          wal.LSN   // where the parent starts
 	fromTimeline  wal.Timeline
-	segmentBlocks uint32
+}
+
+// Layout says how a tool that keeps plain backups departs from pg_basebackup.
+type Layout struct {
+	// Tablespaces are read from here, and not by their links.
+	Tablespaces map[wal.OID]blob.Store
+	// Copied says that the files were copied from a running server's directory. A
+	// tablespace_map there is left from an earlier backup. So is a manifest with another
+	// label in it, and one with this label may leave the tablespaces out.
+	Copied bool
 }
 
 var tarName = regexp.MustCompile(`^(base|pg_wal|[1-9]\d*)\.tar(\.[a-z0-9]+)?$`)
@@ -49,17 +59,16 @@ func looksLikeBackup(objects []blob.Object) bool {
 
 // Describe reads what it cheaply can about the backup at a store's root. What keeps the
 // backup from being used is its Info.Problem; the error is a failure to reach it.
-// A plain backup's tablespaces are read from moved, if they are in it, and not by their links.
-func Describe(ctx context.Context, store blob.Store, moved map[wal.OID]blob.Store) (*Dir, error) {
+func Describe(ctx context.Context, store blob.Store, layout Layout) (*Dir, error) {
 	objects, err := store.List(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	return describe(ctx, store, objects, moved)
+	return describe(ctx, store, objects, layout)
 }
 
-func describe(ctx context.Context, store blob.Store, objects []blob.Object, moved map[wal.OID]blob.Store) (*Dir, error) {
-	d := &Dir{store: store, objects: objects, moved: moved, segmentBlocks: segmentBlocks}
+func describe(ctx context.Context, store blob.Store, objects []blob.Object, layout Layout) (*Dir, error) {
+	d := &Dir{store: store, objects: objects, layout: layout}
 	d.Info.Type = repo.Full
 	for _, step := range []func(context.Context) error{d.findTars, d.readHead, d.parseLabel, d.checkFinished, d.summarise, d.identify} {
 		err := step(ctx)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/fileset"
 	"github.com/pgahead/pgahead/internal/repo/overlay"
 	"github.com/pgahead/pgahead/page"
@@ -19,8 +20,8 @@ import (
 const (
 	incrementalPrefix = "INCREMENTAL."
 	incrementalMagic  = 0xd3ae1f0d
-	// segmentBlocks is the length of a relation's full file, in the usual build.
-	segmentBlocks = 1 << 17
+	// maxBlocks is the length of a relation's full file, unless the server was built with --with-segsize.
+	maxBlocks = 1 << 17
 )
 
 func role(f fileset.File) (string, overlay.Role) {
@@ -35,7 +36,7 @@ func role(f fileset.File) (string, overlay.Role) {
 func isRelationName(name string) bool { return name != "" && name[0] >= '1' && name[0] <= '9' }
 
 // readPatch reads the header of an INCREMENTAL file.
-func readPatch(r io.Reader, maxBlocks uint32) (overlay.Patch, error) {
+func readPatch(r io.Reader) (overlay.Patch, error) {
 	var head struct{ Magic, Count, Truncation uint32 }
 	switch err := binary.Read(r, binary.LittleEndian, &head); {
 	case err != nil:
@@ -62,34 +63,47 @@ func readPatch(r io.Reader, maxBlocks uint32) (overlay.Patch, error) {
 	return p, err
 }
 
-// layer returns an incremental backup as the newest of a chain, or as one below that.
-func (d *Dir) layer(newest bool) overlay.Layer {
-	files := d.files()
-	if newest {
-		files = files.Map(d.withFullLabel)
-	}
-	return overlay.Layer{Files: files, Role: role, ReadPatch: func(r io.Reader, _ int64) (overlay.Patch, error) {
-		p, err := readPatch(r, d.segmentBlocks)
-		if !newest {
-			p.Keep = overlay.KeepAll // pg_combinebackup heeds only the newest truncation
+// Overlay returns the files that pg_combinebackup would make of the stored files of a
+// chain, which is given newest first. The place is that of the full backup, for messages.
+func Overlay(chain []fileset.Source, place, tempDir string) *overlay.Chain {
+	last := len(chain) - 1
+	layered := &overlay.Chain{Full: chain[last], FullPlace: place, TempDir: tempDir}
+	for i, files := range chain[:last] {
+		if i == 0 {
+			files = withFullLabel(files)
 		}
-		return p, err
-	}}
+		layered.Layers = append(layered.Layers, overlay.Layer{Files: files, Role: role, ReadPatch: func(r io.Reader, _ int64) (overlay.Patch, error) {
+			p, err := readPatch(r)
+			if i > 0 {
+				p.Keep = overlay.KeepAll // pg_combinebackup heeds only the newest truncation
+			}
+			return p, err
+		}})
+	}
+	return layered
 }
 
-// withFullLabel makes backup_label that of a full backup. Describe has checked it.
-func (d *Dir) withFullLabel(f fileset.File) (fileset.File, bool) {
-	if f.Path != backup.LabelFile {
-		return f, true
+// withFullLabel makes backup_label that of a full backup.
+func withFullLabel(files fileset.Source) fileset.Source {
+	return func(ctx context.Context, jobs int, yield func(fileset.File) error) error {
+		return files(ctx, jobs, func(f fileset.File) error {
+			if f.Path != backup.LabelFile || f.Mode.IsDir() {
+				return yield(f)
+			} else if f.Size >= repo.MaxMetadataSize {
+				return repo.Damaged(f.Object, "is far larger than any label")
+			}
+			stored, err := head(ctx, f, repo.MaxMetadataSize)
+			if err != nil {
+				return err
+			}
+			var label []byte
+			for line := range bytes.Lines(stored) {
+				if !bytes.HasPrefix(line, []byte("INCREMENTAL FROM LSN: ")) && !bytes.HasPrefix(line, []byte("INCREMENTAL FROM TLI: ")) {
+					label = append(label, line...)
+				}
+			}
+			f.Size = int64(len(label))
+			return yield(fileset.File{Entry: f.Entry, Object: f.Object, StoredSize: f.Size, Stream: bytes.NewReader(label)})
+		})
 	}
-	var label []byte
-	for line := range bytes.Lines(d.label) {
-		if !bytes.HasPrefix(line, []byte("INCREMENTAL FROM LSN: ")) && !bytes.HasPrefix(line, []byte("INCREMENTAL FROM TLI: ")) {
-			label = append(label, line...)
-		}
-	}
-	f.Size = int64(len(label))
-	return fileset.File{Entry: f.Entry, Object: f.Object, StoredSize: f.Size, Open: func(context.Context) (io.ReadCloser, error) {
-		return io.NopCloser(bytes.NewReader(label)), nil
-	}}, true
 }

@@ -36,6 +36,11 @@ func (d *Dir) summarise(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	_, err = io.Copy(io.Discard, label.verified(backup.LabelFile+" in "+d.store.Locate(""), bytes.NewReader(d.Label)))
+	if d.layout.Copied && (err != nil || m.end != 0) { // only the server records the end
+		return nil
+	}
+	d.manifested = true
 	d.Info.SystemID, d.Info.End, d.Info.Bytes = m.systemID, m.end, m.bytes
 	if d.Info.Began.IsZero() {
 		d.Info.Began = labelled
@@ -47,7 +52,6 @@ func (d *Dir) summarise(ctx context.Context) error {
 			d.Info.Ended = stored.Modified.UTC()
 		}
 	}
-	_, err = io.Copy(io.Discard, label.verified(backup.LabelFile+" in "+d.store.Locate(""), bytes.NewReader(d.label)))
 	return err
 }
 
@@ -94,7 +98,7 @@ func (d *Dir) takeControl(object string, data []byte) error {
 	case d.Info.SystemID != 0 && d.Info.SystemID != c.SystemID:
 		return repo.Damaged(object, "is from another cluster than %s is", manifestFile)
 	}
-	d.Info.SystemID, d.Info.Version, d.segmentBlocks = c.SystemID, c.Version, c.SegmentBlocks
+	d.Info.SystemID, d.Info.Version = c.SystemID, c.Version
 	return nil
 }
 

@@ -59,7 +59,7 @@ func (d *Dir) readPlainHead(ctx context.Context) (spaceMap []byte, err error) {
 	if !d.has(backup.LabelFile) && d.has(backup.LabelFile+".old") {
 		return nil, repo.Damaged(d.store.Locate(""), "is no longer a backup, since a server has been started in it")
 	}
-	if d.label, err = blob.ReadAll(ctx, d.store, backup.LabelFile, repo.MaxMetadataSize); err != nil {
+	if d.Label, err = blob.ReadAll(ctx, d.store, backup.LabelFile, repo.MaxMetadataSize); err != nil {
 		return nil, repo.Blame(d.store.Locate(backup.LabelFile), err)
 	}
 	links, err := d.store.List(ctx, "pg_tblspc")
@@ -74,7 +74,7 @@ func (d *Dir) readPlainHead(ctx context.Context) (spaceMap []byte, err error) {
 			d.tablespaces = append(d.tablespaces, backup.Tablespace{OID: oid, Path: o.Link})
 		}
 	}
-	if d.has(backup.MapFile) {
+	if d.has(backup.MapFile) && !d.layout.Copied {
 		spaceMap, err = blob.ReadAll(ctx, d.store, backup.MapFile, repo.MaxMetadataSize)
 	}
 	return spaceMap, repo.Blame(d.store.Locate(backup.MapFile), err)
@@ -92,17 +92,17 @@ func (d *Dir) readTarHead(ctx context.Context) (spaceMap []byte, err error) {
 			return f.Problem
 		case f.Mode.IsDir():
 		case f.Path == backup.LabelFile:
-			d.label, err = head(ctx, f, repo.MaxMetadataSize)
+			d.Label, err = head(ctx, f, repo.MaxMetadataSize)
 		case f.Path == backup.MapFile:
 			spaceMap, err = head(ctx, f, repo.MaxMetadataSize)
-		case d.label != nil && (spaceMap != nil || !d.hasTablespaceTars()):
+		case d.Label != nil && (spaceMap != nil || !d.hasTablespaceTars()):
 			return errEnough
 		}
 		return err
 	})
 	if err != nil && err != errEnough {
 		return nil, err
-	} else if d.label == nil {
+	} else if d.Label == nil {
 		return nil, repo.Damaged(d.store.Locate(base.Name), "lacks %s", backup.LabelFile)
 	}
 	return spaceMap, nil
@@ -123,12 +123,12 @@ var (
 )
 
 func (d *Dir) parseLabel(context.Context) error {
-	label, err := backup.ParseLabel(d.label)
+	label, err := backup.ParseLabel(d.Label)
 	if err != nil {
 		return repo.Blame(d.store.Locate(""), err)
 	}
 	d.Info.Start, d.Info.Timeline = label.Start, label.Timeline
-	if m := timeLine.FindSubmatch(d.label); m != nil {
+	if m := timeLine.FindSubmatch(d.Label); m != nil {
 		d.localTime, _ = time.Parse(time.DateTime, string(m[1]))
 		d.Info.Began = unambiguousTime(string(m[1]), string(m[2]))
 	}
@@ -136,7 +136,7 @@ func (d *Dir) parseLabel(context.Context) error {
 		return nil
 	}
 	d.Info.Type = repo.Incremental
-	if m := parentLines.FindSubmatch(d.label); m != nil && d.from.UnmarshalText(m[1]) == nil {
+	if m := parentLines.FindSubmatch(d.Label); m != nil && d.from.UnmarshalText(m[1]) == nil {
 		if timeline, err := strconv.ParseUint(string(m[2]), 10, 32); err == nil {
 			d.fromTimeline = wal.Timeline(timeline)
 			return nil

@@ -83,7 +83,7 @@ func (d *Dir) checked(stored fileset.Source) fileset.Source {
 			switch {
 			case listed:
 				return l.apply(f), true
-			case isWAL(f.Path):
+			case isWAL(f.Path), d.layout.Copied && strings.HasPrefix(f.Path, "pg_tblspc/"):
 				return f, true
 			}
 			return fileset.Damaged(f.Object, "is not in %s: if it was added after the backup, move it away", manifestFile), true

@@ -42,6 +42,8 @@ type Tar struct {
 	Rooted bool   // a name may begin with a slash, as in WAL-G's tars
 	// Tablespace, if set, is told of each link in pg_tblspc, which is no entry.
 	Tablespace func(oid wal.OID, path string)
+	// Omit, if set, may excuse a symbolic link that would be damage. It is then no entry.
+	Omit func(path, target string) bool
 }
 
 // Seekable reports whether unwanted files are passed over without being read.
@@ -138,8 +140,10 @@ func (t Tar) describe(place string, h *tar.Header) (f fileset.File, isEntry bool
 			t.Tablespace(oid, h.Linkname)
 		}
 		return f, false
+	case isLink && t.Omit != nil && t.Omit(f.Path, h.Linkname):
+		return f, false
 	default:
-		return fileset.Damaged(place, "holds %q as a link, a device or a sparse file, which no backup tool writes", name), true
+		return fileset.Damaged(place, "holds %q as a link, a device or a sparse file, which pgahead does not restore", name), true
 	}
 	return f, true
 }

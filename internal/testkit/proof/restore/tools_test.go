@@ -3,7 +3,6 @@ package restore
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -86,22 +85,20 @@ func TestEndOfPgBackRestsWAL(t *testing.T) {
 
 func TestEndOfBarmansWAL(t *testing.T) {
 	program := backupTool(t, "barman")
-	s, home := storyOn(t, oldest(t, 15)), pgtest.Dir(t)
-	shell(t, home, `mkdir -p main/incoming; printf '%s\n' '[barman]' "barman_user=$(id -un)" "barman_home=$PWD" "log_file=$PWD/log" compression=gzip \
-		'[main]' "conninfo=host=$PWD" archiver=on backup_method=postgres >conf`)
-	barman := program + " -c " + home + "/conf"
-	s.fill(t, home+"/main/incoming", "b")
-	shell(t, home, barman+" archive-wal main")
-	wals := filepath.Join(home, "main", "wals")
+	s := storyOn(t, oldest(t, 15))
+	barman, err := pgserver.NewBarman(program, pgtest.Dir(t), "main", "compression=gzip")
+	must(t, err)
+	s.fill(t, barman.Path("incoming"), "b")
+	must(t, barman.ArchiveWAL(t.Context()))
 
 	parallel(t, "get-wal", func(t *testing.T) {
-		ours := restored(t, s.base, "restore_command="+barman+" get-wal -P main %f > %p")
+		ours := restored(t, s.base, "restore_command="+barman.GetWAL())
 		recoverIt(t, ours, promote, "--fetches=2")
 		serves(t, ours, upTo("b"))
 	})
 	eachEnding(t, "its folder", func(t *testing.T, ending string) {
 		ours := withoutWAL(t, restored(t, s.base))
-		recoverIt(t, ours, ending, "--archive", wals)
+		recoverIt(t, ours, ending, "--archive", barman.Path("wals"))
 		serves(t, ours, upTo("b"))
 	})
 }

@@ -1,0 +1,131 @@
+package barman
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/basebackup"
+	"github.com/pgahead/pgahead/internal/repo/blob"
+	"github.com/pgahead/pgahead/internal/repo/codec"
+	"github.com/pgahead/pgahead/internal/repo/fileset"
+	"github.com/pgahead/pgahead/internal/repo/tarfile"
+	"github.com/pgahead/pgahead/internal/sys/failure"
+)
+
+// part is one of the tars of the data directory or of a tablespace.
+type part struct {
+	tarfile.Tar
+	series string // "data", or an OID
+	number int
+}
+
+var partName = regexp.MustCompile(`^(data|[1-9]\d*)(?:_(\d{4,9}))?\.tar(\.\w+)?$`)
+
+// findParts makes sure that no tar is missing, as far as their names can show.
+func (b *stored) findParts(objects []blob.Object) error {
+	counts := map[string]int{"data": 0}
+	for _, space := range b.tablespaces {
+		counts[fmt.Sprint(space.OID)] = 0
+	}
+	b.StoredBytes = 0
+	for _, o := range objects {
+		m := partName.FindStringSubmatch(o.Name)
+		if m == nil {
+			continue
+		}
+		p := part{Tar: tarfile.Tar{Store: b.store, Name: o.Name, Size: o.Size, Codec: codec.BySuffix(m[3])}, series: m[1]}
+		if p.number, _ = strconv.Atoi(m[2]); p.series != "data" {
+			p.Prefix = "pg_tblspc/" + p.series
+		}
+		if _, known := counts[p.series]; !known {
+			return repo.Damaged(b.store.Locate(o.Name), "is of a tablespace that %s does not list", infoFile)
+		} else if p.Codec == nil && m[3] != "" {
+			return failure.Unsupported.Errorf("%s is in a form that pgahead does not know: restore with barman-cloud-restore, and then run pgahead recover", b.store.Locate(o.Name))
+		}
+		b.parts = append(b.parts, p)
+		b.StoredBytes += o.Size
+	}
+	slices.SortFunc(b.parts, func(x, y part) int { return cmp.Or(strings.Compare(x.series, y.series), x.number-y.number) })
+	for _, p := range b.parts {
+		if p.number != counts[p.series] {
+			return repo.Damaged(b.store.Locate(""), "has %s where part %d of %s should be", p.Name, counts[p.series], p.series)
+		}
+		counts[p.series]++
+	}
+	for series, count := range counts {
+		if count == 0 {
+			return repo.Damaged(b.store.Locate(""), "lacks %s, as a folder or a tar", series)
+		}
+	}
+	// Only Barman itself records a size; barman-cloud-backup does not.
+	if b.size != 0 && b.StoredBytes != b.size {
+		return repo.Damaged(b.store.Locate(""), "has %d bytes of tars, and its %s says %d", b.StoredBytes, infoFile, b.size)
+	}
+	return nil
+}
+
+func (s *server) openParts(_ context.Context, chain []*stored) (*fileset.Backup, error) {
+	var layers []fileset.Source
+	for _, b := range chain {
+		layers = append(layers, b.partFiles(s.omitter()))
+	}
+	full := chain[len(chain)-1]
+	b := &fileset.Backup{Files: layers[0], Streamed: slices.ContainsFunc(full.parts, func(p part) bool { return !p.Seekable() })}
+	if len(chain) > 1 {
+		layered := basebackup.Overlay(layers, full.store.Locate(""), s.opt.TempDir)
+		b.Files, b.Release = layered.Files, layered.Close
+	}
+	return b, nil
+}
+
+func (b *stored) partFiles(omit func(path, target string) bool) fileset.Source {
+	// The tars lack pg_wal if it was a link.
+	sources := []fileset.Source{fileset.Of(fileset.File{Entry: repo.Entry{Path: "pg_wal", Mode: fileset.Mode(fs.ModeDir)}})}
+	for _, p := range b.parts {
+		p.Omit = omit
+		sources = append(sources, p.Files)
+	}
+	return fileset.Join(sources...).Map(func(f fileset.File) (fileset.File, bool) {
+		if f.Path == backup.LabelFile && !f.Mode.IsDir() {
+			return f.Through(b.labelFilter(f.Object)), true
+		}
+		return f, f.Path != "backup_manifest"
+	}).Whole(b.store.Locate(""), backup.LabelFile, control.Path)
+}
+
+func (b *stored) labelFilter(object string) fileset.Filter {
+	return func(_ context.Context, r io.Reader) (io.ReadCloser, error) {
+		label, err := io.ReadAll(io.LimitReader(r, repo.MaxMetadataSize))
+		if err == nil {
+			err = b.checkLabel(object, label)
+		}
+		return io.NopCloser(bytes.NewReader(label)), err
+	}
+}
+
+// omitter excuses links at the top of the data directory, such as server.crt, which
+// barman-cloud-backup stores without what they lead to.
+func (s *server) omitter() func(path, target string) bool {
+	var told sync.Map
+	return func(path, target string) bool {
+		if strings.Contains(path, "/") || path == "base" || path == "global" || path == "PG_VERSION" || strings.HasPrefix(path, "pg_") && !strings.HasSuffix(path, ".conf") {
+			return false
+		}
+		if _, again := told.LoadOrStore(path, true); !again && s.opt.Warn != nil {
+			s.opt.Warn(fmt.Sprintf("the backup holds %q only as a link to %q, which is not restored: make it again if the server needs it", path, target))
+		}
+		return true
+	}
+}

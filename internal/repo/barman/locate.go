@@ -1,0 +1,227 @@
+package barman
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/blob"
+	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/quote"
+)
+
+// opener returns the store at a path or a URL.
+type opener func(place string) (blob.Store, error)
+
+// Recognise returns nil for a store that is neither a server's folder nor a folder of
+// them. Barman's configuration is used where it speaks of this very place.
+func Recognise(ctx context.Context, store blob.Store, opt repo.Options) (repo.Repository, error) {
+	found, err := serversIn(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	var c *config
+	if !store.Remote() {
+		if c, err = loadConfig(); err != nil && len(found) > 0 && opt.Warn != nil {
+			opt.Warn(fmt.Sprintf("Barman's configuration cannot be read, so its folders are taken to have their usual names: %v", err))
+		}
+	}
+	configured := c.serversAt(store.Locate(""))
+	names := slices.Concat(slices.Collect(maps.Keys(configured)), slices.Collect(maps.Keys(found)))
+	names = slices.DeleteFunc(names, func(name string) bool { // a server's folder need not bear its name
+		return configured[name] == "" && slices.ContainsFunc(slices.Collect(maps.Values(configured)), func(dir string) bool { return samePlace(dir, found[name].Locate("")) })
+	})
+	if len(names) == 0 {
+		return nil, nil
+	}
+	name, err := choose(store.Locate(""), names, opt.Stanza)
+	if err != nil {
+		return nil, err
+	} else if configured[name] == "" {
+		return usual(name, found[name], opt), nil
+	}
+	return c.open(name, opt, func(place string) (blob.Store, error) {
+		relative, err := filepath.Rel(store.Locate(""), place)
+		if err != nil {
+			return nil, failure.Usage.Errorf("Barman keeps part of server %s at %s: leave out --repo, so that its configuration is followed", name, place)
+		}
+		return store.Sub(relative), nil
+	})
+}
+
+// Configured returns the server that Barman's configuration names, or nil if there is none.
+func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repository, blob.Store, error) {
+	c, err := loadConfig()
+	if err != nil {
+		return nil, nil, failure.Configuration.Errorf("cannot read Barman's configuration: %w; put that right, or pass --repo", err)
+	} else if c == nil || len(c.servers()) == 0 {
+		return nil, nil, nil
+	}
+	name, err := choose(c.path, c.servers(), opt.Stanza)
+	if err != nil {
+		return nil, nil, err
+	}
+	root, err := blob.OpenFolder(e, "/")
+	if err != nil {
+		return nil, nil, err
+	}
+	var first blob.Store
+	r, err := c.open(name, opt, func(place string) (store blob.Store, err error) {
+		if strings.Contains(place, "://") {
+			store, err = blob.OpenFolder(e, place)
+		} else if place, err = filepath.Abs(place); err == nil {
+			store = root.Sub(place)
+		}
+		if first == nil {
+			first = store
+		}
+		return store, err
+	})
+	return r, first, err
+}
+
+func choose(place string, names []string, wanted string) (string, error) {
+	slices.Sort(names)
+	switch names = slices.Compact(names); {
+	case slices.Contains(names, wanted):
+		return wanted, nil
+	case wanted != "":
+		return "", failure.Usage.Errorf("%s has no Barman server %q: pass --stanza with one of %q", place, wanted, names)
+	case len(names) > 1:
+		return "", failure.Usage.Errorf("%s has several Barman servers: pass --stanza with one of %q", place, names)
+	}
+	return names[0], nil
+}
+
+// serversIn returns the store itself if it is a server's folder, and else those in it.
+func serversIn(ctx context.Context, store blob.Store) (map[string]blob.Store, error) {
+	if is, err := isServer(ctx, store); is || err != nil {
+		return map[string]blob.Store{path.Base(store.Locate("")): store}, err
+	}
+	objects, err := store.List(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	found, unreadable := map[string]blob.Store{}, map[string]blob.Store{}
+	for _, o := range objects {
+		if !o.Mode.IsDir() || o.Name == "lost+found" || o.Name[0] == '.' {
+			continue
+		}
+		if is, err := isServer(ctx, store.Sub(o.Name)); err != nil {
+			unreadable[o.Name] = store.Sub(o.Name)
+		} else if is {
+			found[o.Name] = store.Sub(o.Name)
+		}
+	}
+	if len(found) > 0 {
+		maps.Copy(found, unreadable) // so that the one which can be read is not chosen unasked
+	}
+	return found, ctx.Err()
+}
+
+func isServer(ctx context.Context, store blob.Store) (bool, error) {
+	for _, dir := range []string{"base", "meta", wals} {
+		objects, err := store.List(ctx, dir)
+		if err != nil {
+			return false, err
+		}
+		if slices.ContainsFunc(objects, func(o blob.Object) bool {
+			return isID(strings.TrimSuffix(o.Name, "-"+infoFile)) || dir == wals && (isSubfolder(o.Name) || strings.HasSuffix(o.Name, "xlog.db"))
+		}) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// serversAt returns the folders of the servers that have place as theirs, or as their home.
+func (c *config) serversAt(place string) map[string]string {
+	if c == nil {
+		return nil
+	}
+	folders := map[string]string{}
+	for _, name := range c.servers() {
+		if dirs, err := c.directories(name); err == nil && (samePlace(dirs["backup_directory"], place) || samePlace(dirs["barman_home"], place)) {
+			folders[name] = dirs["backup_directory"]
+		}
+	}
+	return folders
+}
+
+func samePlace(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
+// usual returns a server whose folders have Barman's default names.
+func usual(name string, store blob.Store, opt repo.Options) *server {
+	s := &server{name: name, place: store.Locate(""), base: store.Sub("base"), meta: store.Sub("meta"), opt: opt}
+	s.archive = &archive{server: name, index: store.Sub(wals), folders: map[string]blob.Store{
+		wals: store.Sub(wals), incoming: store.Sub(incoming), streaming: store.Sub(streaming),
+	}}
+	if store.Remote() {
+		s.command = cloudCommand(s.place)
+	}
+	return s
+}
+
+func (c *config) open(name string, opt repo.Options, open opener) (repo.Repository, error) {
+	dirs, err := c.directories(name)
+	if err != nil {
+		return nil, failure.Configuration.Mark(err)
+	}
+	at := func(place, inCloud string) (store blob.Store) {
+		if strings.Contains(place, "://") {
+			if !blob.IsRemote(place) && err == nil {
+				scheme, _, _ := strings.Cut(place, "://")
+				err = failure.Unsupported.Errorf("Barman keeps server %s in %s:// storage, and pgahead reads only folders and S3: pass --repo a mount or a copy of it", name, scheme)
+			}
+			place = strings.TrimSuffix(place, "/") + "/" + name + "/" + inCloud
+		}
+		if err == nil {
+			store, err = open(place)
+		}
+		return store
+	}
+	s := &server{name: name, place: dirs["backup_directory"], command: c.command(name), opt: opt}
+	s.base, s.meta = at(dirs["basebackups_directory"], "base"), at(s.place+"/meta", "")
+	s.archive = &archive{server: name, index: at(dirs["xlogdb_directory"], wals), folders: map[string]blob.Store{
+		wals: at(dirs["wals_directory"], wals), incoming: at(dirs["incoming_wals_directory"], ""), streaming: at(dirs["streaming_wals_directory"], ""),
+	}}
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// word makes text one word of a restore_command.
+func word(text string) string { return strings.ReplaceAll(quote.Shell(text), "%", "%%") }
+
+// command is what Barman gives a standby on its own machine.
+func (c *config) command(server string) string {
+	return "barman --config " + word(c.path) + " get-wal " + word(server) + " %f > %p"
+}
+
+func cloudCommand(place string) string {
+	destination, server := path.Split(strings.TrimSuffix(place, "/"))
+	if destination == "s3://" {
+		return ""
+	}
+	command := "barman-cloud-wal-restore"
+	for _, variable := range []string{"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"} {
+		if u, err := url.Parse(os.Getenv(variable)); err == nil && u.Host != "" {
+			command += " --endpoint-url " + word(u.Scheme+"://"+u.Host+u.EscapedPath())
+			break
+		}
+	}
+	return command + " " + word(strings.TrimSuffix(destination, "/")) + " " + word(server) + " %f %p"
+}
