@@ -114,7 +114,8 @@ func (s *server) openFolders(ctx context.Context, chain []*stored) (*fileset.Bac
 			return nil, repo.Damaged(chain[0].store.Locate(""), "has tablespace %d, which its %s does not list", space.OID, infoFile)
 		}
 	}
-	b.Files = b.Files.Map(func(f fileset.File) (fileset.File, bool) { return f, isRestored(f.Path) })
+	withLogs := len(chain) > 1 || chain[0].compressed
+	b.Files = b.Files.Map(func(f fileset.File) (fileset.File, bool) { return f, isRestored(f.Path, withLogs) })
 	return b, nil
 }
 
@@ -146,10 +147,11 @@ func (b *stored) checkLabel(place string, text []byte) error {
 	return nil
 }
 
-// isRestored is false of what "barman recover" leaves out.
-func isRestored(path string) bool {
+// isRestored is false of what "barman recover" leaves out. That drops the server's logs only
+// where it has nothing to do but copy.
+func isRestored(path string, withLogs bool) bool {
 	if top, _, nested := strings.Cut(path, "/"); nested {
-		return top != "log" && top != "pg_log" && top != "pg_wal" && top != "pg_xlog"
+		return top != "pg_wal" && (withLogs || top != "log" && top != "pg_log")
 	}
 	return path != "postmaster.pid" && path != "recovery.conf" && path != backup.MapFile
 }

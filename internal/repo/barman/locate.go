@@ -1,6 +1,7 @@
 package barman
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -18,9 +19,6 @@ import (
 	"github.com/pgahead/pgahead/internal/sys/quote"
 )
 
-// opener returns the store at a path or a URL.
-type opener func(place string) (blob.Store, error)
-
 // Recognise returns nil for a store that is neither a server's folder nor a folder of
 // them. Barman's configuration is used where it speaks of this very place.
 func Recognise(ctx context.Context, store blob.Store, opt repo.Options) (repo.Repository, error) {
@@ -35,10 +33,10 @@ func Recognise(ctx context.Context, store blob.Store, opt repo.Options) (repo.Re
 		}
 	}
 	configured := c.serversAt(store.Locate(""))
-	names := slices.Concat(slices.Collect(maps.Keys(configured)), slices.Collect(maps.Keys(found)))
-	names = slices.DeleteFunc(names, func(name string) bool { // a server's folder need not bear its name
-		return configured[name] == "" && slices.ContainsFunc(slices.Collect(maps.Values(configured)), func(dir string) bool { return samePlace(dir, found[name].Locate("")) })
-	})
+	for _, dir := range configured { // a server's folder need not bear its name
+		maps.DeleteFunc(found, func(_ string, s blob.Store) bool { return samePlace(dir, s.Locate("")) })
+	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(configured)), maps.Keys(found))
 	if len(names) == 0 {
 		return nil, nil
 	}
@@ -48,12 +46,8 @@ func Recognise(ctx context.Context, store blob.Store, opt repo.Options) (repo.Re
 	} else if configured[name] == "" {
 		return usual(name, found[name], opt), nil
 	}
-	return c.open(name, opt, func(place string) (blob.Store, error) {
-		relative, err := filepath.Rel(store.Locate(""), place)
-		if err != nil {
-			return nil, failure.Usage.Errorf("Barman keeps part of server %s at %s: leave out --repo, so that its configuration is followed", name, place)
-		}
-		return store.Sub(relative), nil
+	return c.open(name, opt, store, func(string) (blob.Store, error) {
+		return nil, failure.Usage.Errorf("server %s is partly in S3: leave out --repo, so that Barman's configuration is followed", name)
 	})
 }
 
@@ -69,23 +63,21 @@ func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repo
 	if err != nil {
 		return nil, nil, err
 	}
-	root, err := blob.OpenFolder(e, "/")
+	dirs, err := c.directories(name)
+	if err != nil {
+		return nil, nil, failure.Configuration.Mark(err)
+	}
+	root, err := blob.OpenFolder(e, dirs["backup_directory"])
 	if err != nil {
 		return nil, nil, err
 	}
-	var first blob.Store
-	r, err := c.open(name, opt, func(place string) (store blob.Store, err error) {
-		if strings.Contains(place, "://") {
-			store, err = blob.OpenFolder(e, place)
-		} else if place, err = filepath.Abs(place); err == nil {
-			store = root.Sub(place)
-		}
-		if first == nil {
-			first = store
-		}
+	var remote blob.Store
+	r, err := c.open(name, opt, root, func(url string) (blob.Store, error) {
+		store, err := blob.OpenFolder(e, url)
+		remote = cmp.Or(remote, store)
 		return store, err
 	})
-	return r, first, err
+	return r, cmp.Or(remote, root), err
 }
 
 func choose(place string, names []string, wanted string) (string, error) {
@@ -174,21 +166,22 @@ func usual(name string, store blob.Store, opt repo.Options) *server {
 	return s
 }
 
-func (c *config) open(name string, opt repo.Options, open opener) (repo.Repository, error) {
+// open reaches a server's folders from root, which is any folder, and its URLs with openURL.
+func (c *config) open(name string, opt repo.Options, root blob.Store, openURL func(string) (blob.Store, error)) (repo.Repository, error) {
 	dirs, err := c.directories(name)
 	if err != nil {
 		return nil, failure.Configuration.Mark(err)
 	}
 	at := func(place, inCloud string) (store blob.Store) {
-		if strings.Contains(place, "://") {
-			if !blob.IsRemote(place) && err == nil {
-				scheme, _, _ := strings.Cut(place, "://")
-				err = failure.Unsupported.Errorf("Barman keeps server %s in %s:// storage, and pgahead reads only folders and S3: pass --repo a mount or a copy of it", name, scheme)
-			}
-			place = strings.TrimSuffix(place, "/") + "/" + name + "/" + inCloud
-		}
-		if err == nil {
-			store, err = open(place)
+		switch scheme, _, isURL := strings.Cut(place, "://"); {
+		case err != nil:
+		case !isURL:
+			place, err = filepath.Rel(root.Locate(""), place)
+			store = root.Sub(place)
+		case scheme == "s3":
+			store, err = openURL(strings.TrimSuffix(place, "/") + "/" + name + "/" + inCloud)
+		default:
+			err = failure.Unsupported.Errorf("server %s is kept in %s:// storage, and pgahead reads only folders and S3: pass --repo a mount or a copy of it", name, scheme)
 		}
 		return store
 	}

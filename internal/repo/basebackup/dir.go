@@ -23,18 +23,18 @@ import (
 // Dir is the output of one run of pg_basebackup.
 type Dir struct {
 	// Info lacks Label and Parent, which only a repository can give.
-	Info repo.Info
+	Info  repo.Info
 	Label []byte // backup_label
 
-	store         blob.Store
-	objects       []blob.Object
-	tars          map[string]tarfile.Tar // by Prefix; none in a plain backup
-	layout Layout
-	manifested bool // its files are held to a manifest
-	tablespaces   []backup.Tablespace
-	localTime     time.Time // the label's START TIME, as if it were in UTC
-	from          wal.LSN   // where the parent starts
-	fromTimeline  wal.Timeline
+	store        blob.Store
+	objects      []blob.Object
+	tars         map[string]tarfile.Tar // by Prefix; none in a plain backup
+	layout       Layout
+	manifested   bool // its files are held to a manifest
+	tablespaces  []backup.Tablespace
+	localTime    time.Time // the label's START TIME, as if it were in UTC
+	from         wal.LSN   // where the parent starts
+	fromTimeline wal.Timeline
 }
 
 // Layout says how a tool that keeps plain backups departs from pg_basebackup.

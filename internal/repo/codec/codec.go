@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/klauspost/compress/snappy"
 	"github.com/ulikunitz/xz"
 )
 
@@ -28,6 +29,7 @@ var all = []*Codec{
 	{"zstd", []string{".zst", ".zstd"}, []string{"\x28\xb5\x2f\xfd", "\x50\x2a\x4d\x18"}, false, openZstd},
 	{"bzip2", []string{".bz2"}, []string{"BZh"}, true, func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(bzip2.NewReader(r)), nil }},
 	{"xz", []string{".xz"}, []string{"\xfd7zX"}, true, openXZ},
+	{"snappy", []string{".snappy"}, []string{"\xff\x06\x00\x00"}, true, func(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(snappy.NewReader(r)), nil }},
 }
 
 // Magics returns the bytes with which a stream may begin.

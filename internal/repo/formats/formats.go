@@ -6,6 +6,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/barman"
 	"github.com/pgahead/pgahead/internal/repo/basebackup"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/repo/pgbackrest"
@@ -18,6 +19,7 @@ type recogniser func(context.Context, blob.Store, repo.Options) (repo.Repository
 // recognisers are asked in turn.
 var recognisers = []recogniser{
 	pgbackrest.Recognise,
+	barman.Recognise,
 	basebackup.Recognise, // last, since it looks into every folder
 }
 
@@ -31,11 +33,7 @@ type Opened struct {
 // tool's own configuration gives it.
 func Open(ctx context.Context, e *aio.Engine, location string, opt repo.Options) (Opened, error) {
 	if location == "" {
-		r, store, err := pgbackrest.Configured(ctx, e, opt)
-		if r == nil && err == nil {
-			err = failure.Usage.Errorf("no backup tool is configured on this machine: pass --repo")
-		}
-		return Opened{r, store}, err
+		return configured(ctx, e, opt)
 	}
 	config := blob.S3ConfigFromEnv()
 	config.Memory = opt.Memory

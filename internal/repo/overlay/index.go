@@ -97,12 +97,15 @@ func (x *index) extend(ctx context.Context, r *recipe, layer Layer, role Role, f
 		r.Size, r.limit, r.sized = patch.Size, patch.Size, true
 	}
 	if len(patch.Blocks) > 0 {
-		r.patches = append(r.patches, piece{kept, layer.ReadPatch, r.limit})
+		r.patches = append(r.patches, piece{kept, layer.ReadPatch, min(r.limit, patch.Size)})
 	} else if _, err := io.Copy(io.Discard, content); err != nil {
 		// Most patches are empty. Checked now, they need not be remembered.
 		return err
 	}
-	r.limit, r.Unchecked, r.broken = min(r.limit, patch.Keep), r.Unchecked || f.Unchecked, false
+	if patch.Keep != KeepAll {
+		r.limit = min(r.limit, patch.Keep, patch.Size)
+	}
+	r.Unchecked, r.broken = r.Unchecked || f.Unchecked, false
 	return nil
 }
 

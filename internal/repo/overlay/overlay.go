@@ -29,13 +29,14 @@ const (
 	Inherited      // it has no bytes of its own, and needs only a Path and a Mode
 )
 
-// KeepAll is the Keep of a patch that cuts nothing off.
+// KeepAll is the Keep of a patch that cuts nothing off, even beyond its own Size: a later
+// patch that makes the file longer finds the old bytes there.
 const KeepAll = math.MaxInt64
 
 // Patch is the header of a Patched file.
 type Patch struct {
 	Size   int64    // of the result
-	Keep   int64    // how many bytes of the file below may show through; the rest are zeros
+	Keep   int64    // how many bytes of the file below show through, up to Size; the rest are zeros
 	Blocks []uint32 // the numbers of the pages that follow
 }
 
