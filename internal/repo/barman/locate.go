@@ -73,7 +73,9 @@ func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repo
 	}
 	var remote blob.Store
 	r, err := c.open(name, opt, root, func(url string) (blob.Store, error) {
-		store, err := blob.OpenFolder(e, url)
+		config := blob.S3ConfigFromEnv()
+		config.Memory = opt.Memory / 2 // for backups, and again for WAL
+		store, err := blob.OpenS3(url, config)
 		remote = cmp.Or(remote, store)
 		return store, err
 	})
@@ -210,11 +212,15 @@ func cloudCommand(place string) string {
 		return ""
 	}
 	command := "barman-cloud-wal-restore"
-	for _, variable := range []string{"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"} {
-		if u, err := url.Parse(os.Getenv(variable)); err == nil && u.Host != "" {
-			command += " --endpoint-url " + word(u.Scheme+"://"+u.Host+u.EscapedPath())
-			break
+	if endpoint := blob.S3ConfigFromEnv().Endpoint; endpoint != "" {
+		if !strings.Contains(endpoint, "://") {
+			endpoint = "https://" + endpoint
 		}
+		u, err := url.Parse(endpoint)
+		if err != nil {
+			return ""
+		}
+		command += " --endpoint-url " + word(u.Scheme+"://"+u.Host)
 	}
 	return command + " " + word(strings.TrimSuffix(destination, "/")) + " " + word(server) + " %f %p"
 }

@@ -5,7 +5,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -18,9 +17,6 @@ import (
 )
 
 func must[T any](value T, err error) T { return repotest.Must(value, err) }
-
-// soak is set by "make soak", which runs every method and compression.
-var soak = os.Getenv("PGAHEAD_SEEDS") != ""
 
 func TestMain(m *testing.M) {
 	configFiles = nil // not this machine's
@@ -48,6 +44,7 @@ func fill(t *testing.T, c *pgtest.Cluster) string {
 	space := pgtest.Dir(t) + "/far é"
 	must(0, pgserver.Mkdir(space))
 	c.Start()
+	t.Cleanup(c.Crash) // before its archive is removed
 	c.Exec("create tablespace far location $$"+space+"$$", "create table far tablespace far as select generate_series(1, 30000) n")
 	return space
 }
@@ -186,7 +183,7 @@ func TestPostgresMethod(t *testing.T) {
 			repotest.WantDamage(t, err, last)
 		})
 	}
-	if !soak {
+	if !pgtest.Soak() {
 		return
 	}
 	for _, c := range [][2]string{{"none", "bzip2"}, {"gzip", "xz"}, {"lz4", "zstd"}, {"zstd", "lz4"}} {
@@ -202,7 +199,7 @@ func TestRsyncMethod(t *testing.T) {
 	s := newSite(t, pgtest.Major(t, 18), pgtest.Tool(t, "barman"), "backup_method=local-rsync", "reuse_backup=link", "autogenerate_manifest=true")
 	info := s.compare(t, s.home(t))
 	s.wantDamage(t, info.Label, "base/"+info.Label+"/data/"+s.FileOf("pg_class"), "base/"+info.Label+"/data/backup_label")
-	if !soak {
+	if !pgtest.Soak() {
 		return
 	}
 	// A cluster that began as a base backup still has that one's manifest.
@@ -219,9 +216,9 @@ func TestSystemsBarman(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it needs PostgreSQL 15, and -short uses only the newest")
 	}
-	s := newSite(t, pgtest.Major(t, 15), must(exec.LookPath("barman")), "compression=gzip")
+	s := newSite(t, pgtest.Major(t, 15), pgtest.Program(t, "barman"), "compression=gzip")
 	s.compare(t, s.home(t))
-	if soak {
+	if pgtest.Soak() {
 		shrink(s.Cluster)
 		must(0, s.barman.Configure("backup_compression=gzip", "recovery_staging_path="+pgtest.Dir(t)))
 		s.compare(t, s.home(t))

@@ -21,7 +21,7 @@ func must[T any](value T, err error) T { return repotest.Must(value, err) }
 
 // installs is every version under "make soak", and otherwise the newest.
 func installs(t *testing.T) []pgtest.Install {
-	if os.Getenv("PGAHEAD_SEEDS") != "" {
+	if pgtest.Soak() {
 		return pgtest.Majors(t)
 	}
 	return []pgtest.Install{pgtest.Compressing(t)}
@@ -120,7 +120,7 @@ func TestFullBackups(t *testing.T) {
 				[]string{"lz4", "-Ft", "-Xnone", "--compress=client-lz4", "--manifest-checksums=SHA512"},
 				[]string{"bare", "-Ft", "-Xnone", "--no-manifest"})
 		}
-		if os.Getenv("PGAHEAD_SEEDS") != "" {
+		if pgtest.Soak() {
 			forms = append(forms,
 				[]string{"fetched", "-Xfetch", "--manifest-checksums=NONE"},
 				[]string{"server-gzip", "-Ft", "--compress=server-gzip", "--manifest-checksums=SHA224"},
