@@ -36,7 +36,7 @@ type crashFixture struct {
 func newFixture(t *testing.T, c *pgtest.Cluster) *crashFixture {
 	reference := c.Copy()
 	reference.Open()
-	resetLostSequences(t, reference)
+	pgtest.ResetLostSequences(t, reference)
 	p := &crashFixture{Cluster: c, workDir: workDir{dir: c.Dir}, reference: reference.Dir, seed: maphash.MakeSeed(), checked: map[uint64]bool{}}
 	p.before, p.prepared = p.read(t), preparedIn(reference.Log())
 	return p
@@ -285,7 +285,7 @@ func (p *crashFixture) compare(t *testing.T, what string, allowed ...diff.Kind) 
 	if got := preparedIn(p.Log()); !slices.Equal(got, p.prepared) {
 		t.Fatalf("%s: the server logged %q, want %q", what, got, p.prepared)
 	}
-	resetLostSequences(t, p.Cluster) // the server has had the last word here too
+	pgtest.ResetLostSequences(t, p.Cluster) // the server has had the last word here too
 	result, err := diff.Run(t.Context(), p.Dir, p.reference, diff.Options{})
 	must(t, err)
 	result.Differences = slices.DeleteFunc(result.Differences, func(d diff.Difference) bool { return slices.Contains(allowed, d.Kind) })
