@@ -127,7 +127,7 @@ func (s *storageChanges) createTablespace(ctx context.Context, id wal.OID, path 
 	}
 	if path != "" {
 		if err := s.cfg.Spaces.CheckNew(path); err != nil {
-			return err
+			return failure.ForeignTablespace.Mark(err)
 		}
 	}
 	if place, _ := s.cfg.Spaces.Resolve(path); path != "" && s.cfg.Base != nil {

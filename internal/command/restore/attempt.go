@@ -14,6 +14,7 @@ import (
 	"github.com/pgahead/pgahead/internal/replay"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/replay/tablespace"
 	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
@@ -107,7 +108,7 @@ func (a *attempt) lay(ctx context.Context, strategy basefiles.Strategy, wants fu
 		}
 	}
 	a.result.Files = a.files.Totals
-	a.memory.pages = max(a.memory.pages-a.files.Totals.Files*listMemory, a.memory.pages/2)
+	a.memory.pages = max(a.memory.pages-a.files.Totals.Files*listMemory, a.memory.pages/2, pagestore.MinMemory)
 	data, err := datadir.OpenUnfinished(a.to.path)
 	if err != nil {
 		return err

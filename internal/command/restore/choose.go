@@ -56,7 +56,8 @@ func (j *job) eachBackup(ctx context.Context, use func(*attempt, context.Context
 		if _, unfit := errors.AsType[misfit](err); !unfit || !a.hasOlder {
 			return j.adviseOnDamage(info, err)
 		}
-		why, _, _ := strings.Cut(err.Error(), ". ")
+		why, _, _ := strings.Cut(err.Error(), ". ") // without the advice
+		why, _, _ = strings.Cut(why, ": choose")
 		j.req.Note(fmt.Sprintf("passing over the backup %s: %s", info.Label, why))
 	}
 	return err
@@ -142,8 +143,14 @@ func (a *attempt) checkFit(ctx context.Context) error {
 		goal.Kind == target.Time && !a.info.Ended.IsZero() && goal.Time.After(a.info.Ended.Add(2*time.Second)) ||
 		goal.Kind == target.LSN && a.info.End != 0 && goal.LSN >= a.info.End
 	onBranch := a.start.Log.LastTimeline() == a.start.Checkpoint.Timeline
+	if a.start.MayHavePassed && !a.hasOlder {
+		a.req.warnf("the target is within two seconds of the backup's start, and no earlier WAL shows whether a later commit is in the backup")
+	}
 	if !a.hasOlder || a.to.journal.chosen || surelyAfter && onBranch {
 		return nil
+	}
+	if a.start.MayHavePassed {
+		return misfit{fmt.Errorf("the target (%s) is too close to its start", goal)}
 	}
 	c, err := a.start.NewCursor(0)
 	if err != nil {

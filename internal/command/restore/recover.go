@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 
-	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/replay"
@@ -87,9 +85,6 @@ func (j *job) describePublished() error {
 
 func (a *attempt) beforeStart() []string {
 	steps := a.hand.BeforeStart(a.result.Limits)
-	if _, _, err := conf.Locate(a.to.path, ""); err != nil && !slices.Contains(steps, err.Error()) {
-		steps = append(steps, err.Error())
-	}
 	if uid, _ := a.dir.Data.Owner(); uid == 0 && os.Geteuid() == 0 {
 		steps = append(steps, fmt.Sprintf("root owns %s: give it and its tablespaces to the user that PostgreSQL runs as, with chown -R", a.to.path))
 	}

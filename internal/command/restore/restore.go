@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/replay"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/target"
@@ -136,10 +137,17 @@ func Run(ctx context.Context, req Request) (Result, error) {
 	} else {
 		err = j.eachBackup(ctx, (*attempt).restore)
 	}
-	if err == nil {
-		return j.result, to.publish(ctx)
+	if err != nil {
+		return j.result, to.abandon(ctx, Classify(err))
 	}
-	return j.result, to.abandon(ctx, Classify(err))
+	if err := to.publish(context.WithoutCancel(ctx)); err != nil {
+		return j.result, err
+	}
+	// The backup's configuration may lead a server to the directory that was backed up.
+	if _, _, err := conf.Locate(to.path, ""); err != nil {
+		j.result.BeforeStart = append(j.result.BeforeStart, err.Error())
+	}
+	return j.result, nil
 }
 
 // Classify gives a kind to the errors of packages that know nothing of kinds.

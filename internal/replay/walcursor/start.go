@@ -77,6 +77,9 @@ type Start struct {
 	Log        Log
 	Checkpoint Checkpoint
 	Goal       Consistency
+	// MayHavePassed says that the target is within moments of the checkpoint, and that
+	// the WAL at hand does not show which came first.
+	MayHavePassed bool
 
 	req     *Request
 	sources *walsource.Set
@@ -261,11 +264,13 @@ func (s *Start) checkTargetAhead(ctx context.Context) error {
 	switch {
 	case t.Kind == target.LSN && t.LSN < s.Checkpoint.Redo:
 		return s.errPassed(s.Checkpoint.Redo.String())
-	case t.Kind != target.Time || !began.After(t.Time):
+	case t.Kind != target.Time || t.Time.Sub(began) > 2*time.Second: // a checkpoint's time is in whole seconds
 		return nil
 	}
 	last := s.lastCommitBefore(ctx, s.Log.History, 0, s.Checkpoint.Redo)
 	switch {
+	case last.IsZero() && !began.After(t.Time):
+		s.MayHavePassed = true
 	case last.IsZero():
 		return s.errPassed(began.Format(TimeLayout))
 	case last.After(t.Time) || last.Equal(t.Time) && !t.Inclusive:

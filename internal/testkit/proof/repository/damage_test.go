@@ -73,7 +73,7 @@ func TestDamagedBackup(t *testing.T) {
 			if out := pgtest.Pgahead(t, append([]string{"restore", "-D", dir}, flags...)...); out.Status < 2 {
 				t.Fatalf("%+v", out)
 			} else {
-				summary{output: out.Stderr}.says(t, "newer/"+busy, "--backup older")
+				summary{output: out.Stderr}.says(t, "/newer", busy, "--backup older")
 			}
 			if got := restore(t, 1, dir, append(flags, "--keep-damaged")...); len(got.Objects) != 1 {
 				t.Errorf("want one object:\n%s", got.output)

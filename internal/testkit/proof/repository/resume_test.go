@@ -2,6 +2,7 @@ package repository
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -51,7 +52,7 @@ func TestResumeAfterKill(t *testing.T) {
 
 	before := modified(t, dir)
 	// An operator who is short of space may remove anything.
-	must(t, os.Remove(filepath.Join(dir, "global", "1262")))
+	must(t, os.Remove(slices.Max(slices.Collect(maps.Keys(before)))))
 	must(t, os.Remove(filepath.Join(dir, "pg_xact", "0000")))
 	done := finished()
 	got := restore(t, 0, dir, s.flags()...)
