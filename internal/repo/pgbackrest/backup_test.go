@@ -130,7 +130,12 @@ func TestRepository(t *testing.T) {
 			t.Errorf("%d requests for %d entries", n, len(got))
 		}
 	})
-	s.moreTests(t, labels)
+	t.Run("damage", func(t *testing.T) { s.testDamage(t, labels, table) })
+	t.Run("lists", func(t *testing.T) { s.testLists(t, labels) })
+	t.Run("passphrase", s.testPassphrase)
+	t.Run("places", func(t *testing.T) { s.testPlaces(t, newest) })
+	t.Run("archive", s.testArchive)
+	t.Run("restore_command", s.testRestoreCommand)
 }
 
 func (s *site) compareInfo(t *testing.T) {
@@ -219,15 +224,16 @@ func TestForms(t *testing.T) {
 			}
 			s := newSite(t, pg, program, settings...)
 			s.begin(t, create...)
-			var label string
+			var labels []string
 			for round, kind := range []string{"full", "incr"} {
 				s.scribble(t, 10*i+round)
-				label = s.backup(t, kind, "--archive-copy")
+				labels = append(labels, s.backup(t, kind, "--archive-copy"))
 			}
 			s.Stop()
-			s.compare(t, s.open(t), label)
+			s.compare(t, s.open(t), labels[1])
 			s.compareInfo(t)
 			s.compareWAL(t, 0)
+			s.testDamage(t, labels, "extra6")
 		})
 	}
 }

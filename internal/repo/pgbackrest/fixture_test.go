@@ -55,6 +55,13 @@ func wantError(t testing.TB, err error, words ...string) {
 	}
 }
 
+func setenv(t *testing.T, pairs ...string) {
+	for _, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
+	}
+}
+
 func engine(t testing.TB) *aio.Engine {
 	e, err := aio.New(aio.Config{})
 	must(t, err)

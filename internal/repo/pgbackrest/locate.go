@@ -34,7 +34,7 @@ func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repo
 	if err != nil {
 		return nil, nil, err
 	}
-	store, err := s.openStore(ctx, e)
+	store, err := s.openStore(e)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -78,15 +78,22 @@ func (c config) chooseRepository(stanza string, warn func(string)) (settings, er
 	return all[i], all[i].check()
 }
 
-func (s settings) openStore(ctx context.Context, e *aio.Engine) (blob.Store, error) {
-	const wayRound = "pass --repo a mount or a copy of it, or restore with pgBackRest and then run pgahead recover"
+const wayRound = "pass --repo a mount or a copy of the repository, or restore with pgBackRest and then run pgahead recover"
+
+func (s settings) openStore(e *aio.Engine) (blob.Store, error) {
 	switch host := s.get("host"); {
 	case host.text != "":
 		return nil, failure.Unsupported.Errorf("%s in %s puts the repository on another machine, which pgahead cannot ask: %s", s.option("host"), host.origin, wayRound)
 	case s.location() == "":
 		return nil, failure.Unsupported.Errorf("%s is %q in %s, and pgahead reads only folders and S3: %s", s.option("type"), s.kind(), s.get("type").origin, wayRound)
-	case s.get("target-time").text != "":
-		return nil, failure.Unsupported.Errorf("%s asks for older versions of the repository's objects, which pgahead does not read: unset it, or restore with pgBackRest", s.get("target-time").origin)
+	case s.kind() != "s3":
+		return blob.OpenFolder(e, s.location())
+	case s.get("s3-bucket").text == "" || s.endpoint() == "":
+		return nil, failure.Configuration.Errorf("%s is s3 in %s: set %s and %s too", s.option("type"), s.get("type").origin, s.option("s3-bucket"), s.option("s3-endpoint"))
 	}
-	return blob.OpenFolder(e, s.location())
+	c, err := s.s3Config()
+	if err != nil {
+		return nil, err
+	}
+	return blob.OpenS3(s.location(), c)
 }

@@ -47,7 +47,11 @@ func Recognise(ctx context.Context, store blob.Store, opt repo.Options) (repo.Re
 	if stanza == "" {
 		return nil, err
 	}
-	return open(ctx, store, stanza, settingsFor(store.Locate(""), stanza), opt)
+	s := settingsFor(store.Locate(""), stanza)
+	if err := s.check(); err != nil {
+		return nil, err
+	}
+	return open(ctx, store, stanza, s, opt)
 }
 
 func open(ctx context.Context, store blob.Store, stanza string, s settings, opt repo.Options) (repo.Repository, error) {

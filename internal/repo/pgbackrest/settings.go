@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/internal/sys/quote"
 )
@@ -35,7 +36,7 @@ func (s settings) location() string {
 	case s.kind() == "posix", s.kind() == "cifs":
 		return root
 	case s.kind() == "s3":
-		return "s3://" + path.Join(s.get("s3-bucket").text, root)
+		return s3Scheme + path.Join(s.get("s3-bucket").text, root)
 	}
 	return ""
 }
@@ -43,8 +44,8 @@ func (s settings) location() string {
 // names reports whether the repository is the one at place.
 func (s settings) names(place string) bool {
 	location := s.location()
-	if strings.HasPrefix(location, "s3://") || strings.HasPrefix(place, "s3://") {
-		return location == strings.TrimRight(place, "/")
+	if strings.HasPrefix(location, s3Scheme) || strings.HasPrefix(place, s3Scheme) {
+		return location == strings.TrimRight(place, "/") && !s.elsewhere()
 	}
 	ours, err := os.Stat(location)
 	theirs, theirErr := os.Stat(place)
@@ -62,6 +63,9 @@ func (s settings) check() error {
 	}
 	if v := s.get("path"); v.text != "" && !path.IsAbs(v.text) {
 		return failure.Configuration.Errorf("%s in %s must begin with a slash, and takes no quotes", s.option("path"), v.origin)
+	}
+	if v := s.get("target-time"); v.text != "" {
+		return failure.Unsupported.Errorf("%s in %s asks for older versions of the repository's objects, which pgahead does not read: unset it, or restore with pgBackRest", s.option("target-time"), v.origin)
 	}
 	return nil
 }
@@ -84,20 +88,22 @@ func settingsFor(place, stanza string) settings {
 		}
 	}
 	s := settings{number: 1, values: map[string]value{}}
-	for _, candidate := range slices.Backward(config{variables: c.variables}.repositories("")) {
-		if chosen := variable("repo"); chosen == "" || chosen == fmt.Sprint(candidate.number) {
-			s = candidate
-		}
+	candidates, chosen := config{variables: c.variables}.repositories(""), variable("repo")
+	if i := slices.IndexFunc(candidates, func(s settings) bool { return chosen == "" || chosen == fmt.Sprint(s.number) }); i >= 0 {
+		s = candidates[i]
 	}
 	s.unread = unread
 	s.moveTo(place)
 	return s
 }
 
+// moveTo keeps what still holds for a repository at another place.
 func (s settings) moveTo(place string) {
-	rest, isS3 := strings.CutPrefix(place, "s3://")
+	rest, isS3 := strings.CutPrefix(place, s3Scheme)
+	sameServer, hasAWSKeys := isS3 && !s.elsewhere(), blob.S3ConfigFromEnv().AccessKey != ""
 	maps.DeleteFunc(s.values, func(name string, _ value) bool {
-		return name == "host" || !isS3 && (strings.HasPrefix(name, "s3-") || strings.HasPrefix(name, "storage-"))
+		ofServer := strings.HasPrefix(name, "s3-") || strings.HasPrefix(name, "storage-")
+		return name == "host" || ofServer && (!sameServer || hasAWSKeys && slices.Contains(secretOptions, name))
 	})
 	s.values["type"], s.values["path"] = value{text: "posix"}, value{text: place}
 	if isS3 {
@@ -138,6 +144,7 @@ func (r *repository) RestoreCommand() string {
 	args = append(args, fmt.Sprint("--repo=", s.number))
 	for _, name := range publicOptions {
 		v := s.get(name)
+		v.text = cmp.Or(v.text, s.s3Defaults()[name])
 		if name == "cipher-type" && v.text == "" && r.encrypted() {
 			v.text = "aes-256-cbc"
 		}
