@@ -35,8 +35,10 @@ func Open(ctx context.Context, e *aio.Engine, location string, opt repo.Options)
 	if location == "" {
 		return configured(ctx, e, opt)
 	}
-	config := blob.S3ConfigFromEnv()
-	config.Memory = opt.Memory
+	config, err := pgbackrest.S3Config(location, opt)
+	if err != nil {
+		return Opened{}, err
+	}
 	store, err := blob.Open(e, location, config)
 	if err != nil {
 		return Opened{}, err

@@ -166,11 +166,10 @@ func TestLongLife(t *testing.T) {
 	s := newSite(t, pg, pgtest.Tool(t, "pgbackrest"), append([]string{"repo1-bundle=y", "compress-type=lz4"}, encrypted...)...)
 	s.begin(t)
 	first := s.backup(t, "full")
-	s.run(t, "stanza-upgrade", "--repo1-format=6")
-	must(t, s.stanza.Configure("compress-type=gz"))
 	early, err := s.open(t).Archive(t.Context(), 0)
 	must(t, err)
-	s.rotateKey(t)
+	s.run(t, "stanza-upgrade", "--repo1-format=6") // which makes a new key for WAL
+	must(t, s.stanza.Configure("compress-type=gz"))
 
 	// A standby that is promoted in mid-segment archives a partial one.
 	s.Exec("create table t as select 1 n")
@@ -218,12 +217,4 @@ func TestLongLife(t *testing.T) {
 	if again := s.compareWAL(t, systemID); !slices.Equal(again, files) {
 		t.Errorf("the older cluster has %+v, want %+v", again, files)
 	}
-}
-
-// rotateKey has pgBackRest make a new key for WAL, which a stanza that came from format 5 is due.
-func (s *site) rotateKey(t *testing.T) {
-	keys := func() int { return len(s.open(t).(*repository).archiveInfo.keys) }
-	before := keys()
-	s.run(t, "expire")
-	t.Logf("keys %d %d", before, keys())
 }

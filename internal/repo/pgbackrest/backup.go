@@ -114,7 +114,7 @@ func (b *backupSet) openWhole(ctx context.Context, e *entry, c cache) io.ReadClo
 	if data, ok := c.find(x); ok {
 		return b.decodeWhole(e, x.object, bytes.NewReader(data), func(err error) error { return err })
 	}
-	in := fetch(ctx, b.store, x, chunkSize)
+	in := fetch(ctx, b.store, x, min(chunkSize, max(e.stored+1, 4<<10)))
 	in.wait()
 	content := b.decodeWhole(e, x.object, in, in.cause)
 	return readCloser{content, func() { content.Close(); in.Close() }}

@@ -34,7 +34,7 @@ func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repo
 	if err != nil {
 		return nil, nil, err
 	}
-	store, err := s.openStore(e)
+	store, err := s.openStore(e, opt)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -80,7 +80,7 @@ func (c config) chooseRepository(stanza string, warn func(string)) (settings, er
 
 const wayRound = "pass --repo a mount or a copy of the repository, or restore with pgBackRest and then run pgahead recover"
 
-func (s settings) openStore(e *aio.Engine) (blob.Store, error) {
+func (s settings) openStore(e *aio.Engine, opt repo.Options) (blob.Store, error) {
 	switch host := s.get("host"); {
 	case host.text != "":
 		return nil, failure.Unsupported.Errorf("%s in %s puts the repository on another machine, which pgahead cannot ask: %s", s.option("host"), host.origin, wayRound)
@@ -91,7 +91,7 @@ func (s settings) openStore(e *aio.Engine) (blob.Store, error) {
 	case s.get("s3-bucket").text == "" || s.endpoint() == "":
 		return nil, failure.Configuration.Errorf("%s is s3 in %s: set %s and %s too", s.option("type"), s.get("type").origin, s.option("s3-bucket"), s.option("s3-endpoint"))
 	}
-	c, err := s.s3Config()
+	c, err := s.s3Config(opt)
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ func S3Config(location string, opt repo.Options) (blob.S3Config, error) {
 	if err := s.check(); err != nil {
 		return blob.S3Config{}, err
 	}
-	c, err := s.s3Config()
+	c, err := s.s3Config(opt)
 	if s.unread != nil && c.AccessKey == "" && c.Endpoint == "" {
 		// It may name another server than AWS, with a bucket of the same name.
 		warner(opt)("cannot tell whether pgBackRest's configuration says how to reach this repository: " + s.unread.Error())
@@ -31,7 +31,7 @@ func S3Config(location string, opt repo.Options) (blob.S3Config, error) {
 
 const s3Scheme = "s3://"
 
-func (s settings) s3Config() (blob.S3Config, error) {
+func (s settings) s3Config(opt repo.Options) (blob.S3Config, error) {
 	for name, refused := range map[string]bool{
 		"s3-sse-customer-key": s.get("s3-sse-customer-key").text != "",
 		"s3-requester-pays":   s.get("s3-requester-pays").text == "y",
@@ -54,6 +54,7 @@ func (s settings) s3Config() (blob.S3Config, error) {
 	}
 	c.Region = cmp.Or(s.get("s3-region").text, c.Region)
 	c.CAFile = cmp.Or(s.get("storage-ca-file").text, c.CAFile)
+	c.Memory = opt.Memory
 	c.NoVerifyTLS = s.get("storage-verify-tls").text == "n"
 	return c, nil
 }

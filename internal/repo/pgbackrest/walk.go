@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
@@ -42,6 +43,16 @@ type task struct {
 	span  extent // of a batch that has bytes
 }
 
+const usualWeight = 4
+
+// weight lets more tasks be under way if they are small, and so are mostly waiting.
+func (t task) weight() int64 {
+	if t.size < chunkSize {
+		return 1
+	}
+	return usualWeight
+}
+
 func (e *entry) public() repo.Entry { return repo.Entry{Path: e.path, Mode: e.mode, Size: e.size} }
 
 func (b *backupSet) Walk(ctx context.Context, v repo.Visitor) error {
@@ -57,14 +68,19 @@ func (b *backupSet) Walk(ctx context.Context, v repo.Visitor) error {
 	w := &walker{backupSet: b, visitor: v, turns: make(chan struct{}, max(1, v.Jobs))}
 	g, running := errgroup.WithContext(ctx)
 	// Tasks beyond the jobs fetch their bytes while they wait for a turn.
-	if g.SetLimit(cap(w.turns) + 2); b.store.Remote() {
-		g.SetLimit(cap(w.turns) + requestsAtOnce)
+	ahead := 2
+	if b.store.Remote() {
+		ahead = requestsAtOnce
 	}
+	room := semaphore.NewWeighted(int64(cap(w.turns)+ahead) * usualWeight)
 	for _, t := range b.plan(wanted) {
-		if running.Err() != nil {
+		if room.Acquire(running, t.weight()) != nil {
 			break
 		}
-		g.Go(func() error { return w.run(running, t) })
+		g.Go(func() error {
+			defer room.Release(t.weight())
+			return w.run(running, t)
+		})
 	}
 	return cmp.Or(g.Wait(), ctx.Err())
 }
