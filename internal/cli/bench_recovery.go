@@ -23,11 +23,12 @@ func benchRecoveryCommand(a *app) *cobra.Command {
 until the server accepts writes, and check that they all leave the same bytes.
 Every combination of the lists below is measured.
 
-Workloads, with pgbench's tables at their default scale:
+Workloads at their default scale, all but the last with pgbench's tables:
   bulk     load scale 100, kill -9
   oltp     scale 100, checkpoint, 600,000 TPC-B transactions, kill -9
   updates  scale 20, checkpoint, 60,000 updates, kill -9
   archive  scale 32, base backup, 12 rounds of 128,000 updates and a checkpoint
+  shop     scale 100, base backup, 6 rounds of 160,000 sales and a checkpoint
 
 Contenders:
   pgahead   pgahead recover, then the start of the tuned server

@@ -29,29 +29,43 @@ type Stanza struct {
 // and has the cluster archive its WAL with program from its next start on. Settings
 // are as for [Stanza.Configure]. Once the server runs, call [Stanza.Create].
 func (c *Cluster) NewStanza(program, home, name string, settings ...string) (*Stanza, error) {
+	s, err := OpenStanza(program, home, name, settings...)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.Adopt(c)
+}
+
+// OpenStanza is like [Cluster.NewStanza], for a stanza without a cluster. That is enough to restore.
+func OpenStanza(program, home, name string, settings ...string) (*Stanza, error) {
 	s := &Stanza{Name: name, Config: filepath.Join(home, name+".conf"), Repo: filepath.Join(home, "repo"), program: program}
 	s.settings = []string{
 		"repo1-path=" + s.Repo, "lock-path=" + home + "/lock", "spool-path=" + home + "/spool", "log-path=" + home,
 		"log-level-file=off", "repo1-retention-full=9999", "start-fast=y",
 	}
-	s.merge(settings)
-	return s, s.Adopt(c)
+	return s, s.Configure(settings...)
 }
 
 // Adopt makes c the stanza's cluster. One with another system identifier needs
 // the command "stanza-upgrade".
 func (s *Stanza) Adopt(c *Cluster) error {
 	s.cluster = c
-	push := fmt.Sprintf("%s --config=%s --stanza=%s archive-push %%p", quotePath(s.program), quotePath(s.Config), quotePath(s.Name))
-	return errors.Join(s.Configure(), c.Configure("archive_mode=on", "archive_command="+push))
+	return errors.Join(s.Configure(), c.Configure("archive_mode=on", "archive_command="+s.ArchiveCommand()))
+}
+
+// ArchiveCommand returns the archive_command that pushes WAL to the stanza.
+func (s *Stanza) ArchiveCommand() string {
+	return fmt.Sprintf("%s --config=%s --stanza=%s archive-push %%p", quotePath(s.program), quotePath(s.Config), quotePath(s.Name))
 }
 
 // Configure changes the section [global]. A setting is "name=value", or "name="
 // to take it out.
 func (s *Stanza) Configure(settings ...string) error {
 	s.merge(settings)
-	text := fmt.Sprintf("[global]\n%s\n\n[%s]\npg1-path=%s\npg1-socket-path=%s\npg1-port=%s\npg1-user=%s\n",
-		strings.Join(s.settings, "\n"), s.Name, s.cluster.Dir, s.cluster.Socket, port, Superuser)
+	text := fmt.Sprintf("[global]\n%s\n", strings.Join(s.settings, "\n"))
+	if c := s.cluster; c != nil {
+		text += fmt.Sprintf("\n[%s]\npg1-path=%s\npg1-socket-path=%s\npg1-port=%s\npg1-user=%s\n", s.Name, c.Dir, c.Socket, port, Superuser)
+	}
 	// The archiver may be reading it.
 	if err := os.WriteFile(s.Config+".new", []byte(text), 0o644); err != nil {
 		return err

@@ -3,12 +3,10 @@ package recoverybench
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/pgahead/pgahead/internal/command/bench"
-	"github.com/pgahead/pgahead/internal/sys/machine"
 	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 )
@@ -62,16 +60,7 @@ type contender struct {
 }
 
 // tuned returns the fastest settings known for the server's own recovery.
-func (v Variant) tuned() []string {
-	settings := []string{fmt.Sprintf("shared_buffers=%dMB", min(4<<30, machine.DefaultMemory())>>20)}
-	if !v.NoFullPageWrites { // otherwise replay must read its pages, and prefetching helps
-		settings = append(settings, "recovery_prefetch=off")
-	}
-	if runtime.GOOS == "linux" {
-		settings = append(settings, "recovery_init_sync_method=syncfs")
-	}
-	return settings
-}
+func (v Variant) tuned() []string { return bench.Tuned(!v.NoFullPageWrites) }
 
 // fixedSettings returns those that are not swept. They hold for the server that
 // starts after pgahead too.
@@ -81,7 +70,7 @@ func (o Options) fixedSettings() []string {
 
 func (o Options) contenders(w Workload, installs []pgserver.Install) (list []contender) {
 	for _, kind := range o.Kinds {
-		if kind == Pgahead || kind == InPlace && w == Archive && o.RestoreDelay == 0 {
+		if kind == Pgahead || kind == InPlace && w.archived() && o.RestoreDelay == 0 {
 			name := map[Kind]string{Pgahead: "pgahead", InPlace: "pgahead --archive"}[kind]
 			for _, flags := range combinations("--", o.Flags) {
 				list = append(list, contender{join(name, flags), kind, installs[0], append(o.tuned(), o.fixedSettings()...), flags})

@@ -58,7 +58,7 @@ func (p *pristine) make(ctx context.Context, lab *bench.Lab, r recipe) (err erro
 		return err
 	}
 	walDir := filepath.Join(draft.data(), "pg_wal")
-	if r.workload == Archive {
+	if r.workload.archived() {
 		walDir = draft.archive()
 	}
 	if p.census, err = takeCensus(ctx, draft.data(), walDir); err != nil {

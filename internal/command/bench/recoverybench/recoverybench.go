@@ -62,8 +62,11 @@ func (o *Options) complete(installs []pgserver.Install) error {
 	if len(o.fixedSettings()) < len(o.Settings) && !slices.ContainsFunc(o.Kinds, func(k Kind) bool { return !k.recovers() }) {
 		return bench.Refusef("--set with several values needs a contender in which the server replays")
 	}
-	if o.RestoreDelay < 0 || o.RestoreDelay > 0 && !slices.Contains(o.Workloads, Archive) {
-		return bench.Refusef("a restore delay must be positive, and needs --workload archive")
+	if o.RestoreDelay < 0 || o.RestoreDelay > 0 && !slices.ContainsFunc(o.Workloads, Workload.archived) {
+		return bench.Refusef("a restore delay must be positive, and needs --workload archive or shop")
+	}
+	if o.FiveIndexes && slices.Contains(o.Workloads, Shop) {
+		return bench.Refusef("--five-indexes is for pgbench's tables, which the shop workload does not have")
 	}
 	return nil
 }
@@ -79,13 +82,13 @@ func (o Options) recipes() (list []recipe) {
 
 func (o Options) needs(pg pgserver.Install) bench.Needs {
 	needs := bench.Needs{Server: true, Pgahead: true, Programs: []string{"pgbench"}}
-	if slices.Contains(o.Workloads, Archive) {
+	if slices.ContainsFunc(o.Workloads, Workload.archived) {
 		needs.Programs = append(needs.Programs, "pg_basebackup")
 	}
 	for _, r := range o.recipes() {
 		data, wal := r.space()
 		work := data + wal // the server copies archived WAL into pg_wal
-		if r.workload == Archive && o.Volume != (volume.Limits{}) {
+		if r.workload.archived() && o.Volume != (volume.Limits{}) {
 			work += wal
 		}
 		needs.Bytes = max(needs.Bytes, work)
@@ -175,7 +178,7 @@ func (e *experiment) runRecipe(ctx context.Context, r recipe) (err error) {
 		}
 	}
 	h := heat{experiment: e, recipe: r, pristine: p}
-	if r.workload == Archive {
+	if r.workload.archived() {
 		if h.archive = p.archive(); e.lab.Volume != nil {
 			h.archive = filepath.Join(e.lab.Dir, "archive")
 			defer os.RemoveAll(h.archive)

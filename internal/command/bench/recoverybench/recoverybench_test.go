@@ -105,6 +105,7 @@ func TestBadInputIsRefusedBeforeGenerating(t *testing.T) {
 		"--contenders tuned --flag jobs=1":             "--flag needs",
 		"--contenders pgahead --set work_mem=1MB,2MB":  "several values",
 		"--contenders pgahead --set no_such_setting=1": "no_such_setting",
+		"--workload shop --five-indexes":               "pgbench's tables",
 		"--contenders in-place":                        "no contender",
 	} {
 		out := pgtest.Pgahead(t, once(dir, strings.Fields(flags)...)...)

@@ -2,7 +2,6 @@ package recoverybench
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -14,28 +13,16 @@ func (e entry) ready() report.Estimate {
 	return report.SummarizeBy(e.trials, func(t trial) float64 { return t.ready })
 }
 
-// A field is a column and the way to fill it.
-type field struct {
-	report.Column
-	value func(entry) any
-}
+type field = report.Field[entry]
 
 // measured returns a field of a figure that each trial has.
 func measured(key, title string, format report.Format, of func(trial) float64) field {
-	return field{report.Column{Key: key, Title: title, Format: format, Brief: true}, func(e entry) any {
-		if estimate := report.SummarizeBy(e.trials, of); !math.IsNaN(estimate.Mean) {
-			return estimate
-		}
-		return nil
-	}}
+	return report.Measured(key, title, format, func(e entry) report.Estimate { return report.SummarizeBy(e.trials, of) })
 }
 
-// constant returns a field for JSON alone that is the same in each row.
-func constant(key string, value any) field {
-	return field{report.Column{Key: key}, func(entry) any { return value }}
-}
+var constant = report.Constant[entry]
 
-var nameField = field{report.Column{Key: "name", Title: "Contender"}, func(e entry) any { return e.name }}
+var nameField = report.NewField("name", "Contender", report.Plain, func(e entry) any { return e.name })
 
 var costFields = []field{
 	measured("device_reads", "Device reads", report.Plain, func(t trial) float64 { return t.reads }),
@@ -69,16 +56,16 @@ func (h heat) timeFields(base entry) []field {
 		}
 	}
 	return []field{
-		{report.Column{Key: "ready_seconds", Title: "Ready", Format: report.Seconds}, func(e entry) any { return e.ready() }},
-		{report.Column{Key: "limit_seconds", Title: "Limit", Format: report.Seconds}, func(entry) any { return h.limit() }},
-		{report.Column{Key: "speedup", Title: "Speed-up", Format: report.Factor},
-			against(func(e entry) any { return report.Ratio(base.ready(), e.ready()) })},
-		{report.Column{Key: "difference_seconds", Title: "Difference", Format: report.Seconds},
-			against(func(e entry) any { return report.Difference(e.ready(), base.ready()) })},
+		report.NewField("ready_seconds", "Ready", report.Seconds, func(e entry) any { return e.ready() }),
+		report.NewField("limit_seconds", "Limit", report.Seconds, func(entry) any { return h.limit() }),
+		report.NewField("speedup", "Speed-up", report.Factor,
+			against(func(e entry) any { return report.Ratio(base.ready(), e.ready()) })),
+		report.NewField("difference_seconds", "Difference", report.Seconds,
+			against(func(e entry) any { return report.Difference(e.ready(), base.ready()) })),
 		measured("redo_seconds", "Redo", report.Seconds, func(t trial) float64 { return t.redo }),
 		measured("cpu_seconds", "CPU", report.Seconds, func(t trial) float64 { return t.cpu }),
-		{report.Column{Key: "bound_by", Title: "Bound by"}, func(e entry) any { return h.bound(e) }},
-		{report.Column{Key: "same_bytes", Title: "Same bytes"}, against(func(e entry) any { return h.same(base, e) })},
+		report.NewField("bound_by", "Bound by", report.Plain, func(e entry) any { return h.bound(e) }),
+		report.NewField("same_bytes", "Same bytes", report.Plain, against(func(e entry) any { return h.same(base, e) })),
 		measured("pgahead_seconds", "", report.Seconds, func(t trial) float64 { return t.ownSeconds }),
 		constant("baseline", base.name),
 		constant("workload", h.recipe.workload),
@@ -126,28 +113,13 @@ func (h heat) addTables(entries []entry) {
 	}
 	c := h.pristine.census
 	title := fmt.Sprintf("%s: %s of WAL, %s, %s", h.title(), units.Size(c.WALBytes), units.Count(c.Records, "record"), units.Count(c.Pages, "page"))
-	h.addTable(title, fields, entries).Charts = []report.Chart{{X: "name", Y: "ready_seconds"}, {X: "name", Y: "cpu_seconds"}}
+	report.Tabulate(h.report, title, fields, entries).Charts = []report.Chart{{X: "name", Y: "ready_seconds"}, {X: "name", Y: "cpu_seconds"}}
 
-	costs := h.addTable(h.title()+": I/O", append([]field{nameField}, costFields...), entries)
+	costs := report.Tabulate(h.report, h.title()+": I/O", append([]field{nameField}, costFields...), entries)
 	costs.Key, costs.Charts = report.NotInJSON, []report.Chart{{X: "name", Y: "device_reads"}, {X: "name", Y: "device_bytes_written"}}
 	if len(entries) > 1 {
 		h.report.Notef("Speed-up, difference and same bytes are against %s.", base.name)
 	}
-}
-
-func (h heat) addTable(title string, fields []field, entries []entry) *report.Table {
-	table := h.report.AddTable(title)
-	for _, f := range fields {
-		table.Columns = append(table.Columns, f.Column)
-	}
-	for _, e := range entries {
-		row := make([]any, len(fields))
-		for i, f := range fields {
-			row[i] = f.value(e)
-		}
-		table.Add(row...)
-	}
-	return table
 }
 
 func (e *experiment) addNotes() {

@@ -1,17 +1,12 @@
 package recoverybench
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/command/bench"
@@ -85,41 +80,14 @@ func loggedRedoSeconds(log string) (seconds float64) {
 	return seconds
 }
 
-// A child is a running pgahead.
-type child struct {
-	*exec.Cmd
-	stdout, stderr bytes.Buffer
+func (h heat) child(ctx context.Context, command string, cluster *pgserver.Cluster, flags []string) *bench.Child {
+	return h.lab.Child(ctx, command, append([]string{"-D", cluster.Dir, "--json"}, flags...)...)
 }
 
-func (h heat) start(ctx context.Context, command string, cluster *pgserver.Cluster, flags []string) (*child, error) {
-	c := &child{Cmd: pgserver.Command(ctx, h.lab.Pgahead, append([]string{command, "-D", cluster.Dir, "--json"}, flags...)...)}
-	c.Stdout, c.Stderr = &c.stdout, &c.stderr
-	c.Cancel, c.WaitDelay = c.terminate, 10*time.Second
-	return c, c.Start()
-}
-
-func (c *child) terminate() error { return c.Process.Signal(syscall.SIGTERM) }
-
-func (c *child) wait() error {
-	if err := c.Wait(); err != nil {
-		return fmt.Errorf("pgahead %s: %w\n%s", c.Args[1], err, bytes.TrimSpace(c.stderr.Bytes()))
-	}
-	return nil
-}
-
-func (h heat) recover(ctx context.Context, c contender, cluster *pgserver.Cluster, t *trial) error {
+func (h heat) recover(ctx context.Context, c contender, cluster *pgserver.Cluster, t *trial) (err error) {
 	flags := c.flags
 	if c.kind == InPlace {
 		flags = append([]string{"--archive", h.archive}, flags...)
-	}
-	process, err := h.start(ctx, "recover", cluster, flags)
-	if err != nil {
-		return err
-	}
-	peak := bench.WatchMemory(process.Process.Pid)
-	err = process.wait()
-	if t.ownMemory = peak(); err != nil {
-		return err
 	}
 	var result struct {
 		Seconds float64
@@ -128,8 +96,8 @@ func (h heat) recover(ctx context.Context, c contender, cluster *pgserver.Cluste
 			BytesWritten float64 `json:"bytes_written"`
 		}
 	}
-	if err := json.Unmarshal(process.stdout.Bytes(), &result); err != nil {
-		return fmt.Errorf("reading what pgahead recover printed: %w", err)
+	if t.ownMemory, err = h.child(ctx, "recover", cluster, flags).Measure(&result); err != nil {
+		return err
 	}
 	// The kernel does not count reads through io_uring as calls.
 	t.redo, t.readCalls, t.ownBytesWritten = result.Seconds, result.IO.Reads, result.IO.BytesWritten
@@ -137,9 +105,9 @@ func (h heat) recover(ctx context.Context, c contender, cluster *pgserver.Cluste
 }
 
 func (h heat) prefetch(ctx context.Context, c contender, cluster *pgserver.Cluster) (stop func() error, err error) {
-	process, err := h.start(ctx, "prefetch", cluster, c.flags)
+	process := h.child(ctx, "prefetch", cluster, c.flags)
 	return func() error {
-		_ = process.terminate() // it may have seen the server open, and left
-		return process.wait()
-	}, err
+		_ = process.Terminate() // it may have seen the server open, and left
+		return process.Wait()
+	}, process.Start()
 }

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/pgahead/pgahead/internal/command/bench"
+	"github.com/pgahead/pgahead/internal/command/bench/shop"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 )
 
-// A Workload is a way of leaving a cluster in need of recovery. All use
+// A Workload is a way of leaving a cluster in need of recovery. All but Shop use
 // pgbench's tables.
 type Workload string
 
@@ -21,12 +23,16 @@ const (
 	OLTP    Workload = "oltp"    // checkpoint; TPC-B transactions; kill -9
 	Updates Workload = "updates" // checkpoint; scattered updates of single rows; kill -9
 	Archive Workload = "archive" // base backup; rounds of updates and a checkpoint, archived
+	Shop    Workload = "shop"    // the same with package shop's tables and transactions
 )
 
 // Workloads lists them all.
-var Workloads = []Workload{Bulk, OLTP, Updates, Archive}
+var Workloads = []Workload{Bulk, OLTP, Updates, Archive, Shop}
 
-var defaultScale = map[Workload]int{Bulk: 100, OLTP: 100, Updates: 20, Archive: 32}
+// archived reports whether the workload leaves a backup and an archive.
+func (w Workload) archived() bool { return w == Archive || w == Shop }
+
+var defaultScale = map[Workload]int{Bulk: 100, OLTP: 100, Updates: 20, Archive: 32, Shop: shop.DefaultScale}
 
 // Transactions for each unit of scale; in Archive, for each round.
 var transactions = map[Workload]int{OLTP: 6000, Updates: 3000, Archive: 4000}
@@ -69,10 +75,9 @@ func (r recipe) traits() []string {
 	return append([]string{string(r.workload), fmt.Sprintf("scale %d", r.scale)}, r.Variant.traits()...)
 }
 
-// settings go into postgresql.conf, and so hold in recovery too. No checkpoint
-// may cut the workload short.
+// settings go into postgresql.conf, and so hold in recovery too.
 func (v Variant) settings() []string {
-	settings := []string{"max_wal_size=1TB", "checkpoint_timeout=1d", "autovacuum=off"}
+	settings := bench.Steady()
 	if v.WALCompression != "" {
 		settings = append(settings, "wal_compression="+v.WALCompression)
 	}
@@ -84,6 +89,9 @@ func (v Variant) settings() []string {
 
 // space returns generous estimates of the bytes of data and of WAL.
 func (r recipe) space() (data, wal int64) {
+	if r.workload == Shop {
+		return shop.Space(r.scale, shop.Cycles*r.Repeat)
+	}
 	const mB = 1 << 20
 	data = int64(r.scale) * 17 * mB
 	if r.FiveIndexes {
@@ -99,13 +107,10 @@ func (r recipe) space() (data, wal int64) {
 	return data + 48*mB, wal + 64*mB
 }
 
-// haste holds while generating only. kill -9 loses nothing without fsync.
-var haste = []string{"fsync=off", "synchronous_commit=off", "shared_buffers=512MB", "maintenance_work_mem=256MB"}
-
 // generate leaves the cluster to recover in p.
 func (r recipe) generate(ctx context.Context, pg pgserver.Install, p pristine) (err error) {
 	dir := p.data()
-	if r.workload == Archive {
+	if r.workload.archived() {
 		dir = filepath.Join(p.dir, "primary")
 	}
 	c, err := pg.Init(ctx, dir, pgserver.InitOptions{})
@@ -116,14 +121,14 @@ func (r recipe) generate(ctx context.Context, pg pgserver.Install, p pristine) (
 	if err := c.Configure(r.settings()...); err != nil {
 		return err
 	}
-	if err := c.Start(ctx, haste...); err != nil {
+	if err := c.Start(ctx, bench.Haste()...); err != nil {
 		return err
 	}
 	if err := r.load(ctx, c); err != nil {
 		return err
 	}
 	switch r.workload {
-	case Archive:
+	case Archive, Shop:
 		return r.archive(ctx, c, p)
 	case OLTP:
 		err = c.Exec(ctx, "checkpoint", "select setseed(0)", r.loop(r.Repeat, updateAccount+restOfTPCB))
@@ -148,6 +153,9 @@ const moreIndexes = `
 	create index on pgbench_accounts (hashint4(aid))`
 
 func (r recipe) load(ctx context.Context, c *pgserver.Cluster) error {
+	if r.workload == Shop {
+		return shop.Load(ctx, c, r.scale)
+	}
 	// The steps of pgbench -i to run before and after adding indexes. Bulk
 	// loads into its indexes, since building them logs only page images.
 	before, after, times := "dtgvp", "", 1
@@ -212,21 +220,29 @@ func (r recipe) archive(ctx context.Context, c *pgserver.Cluster, p pristine) er
 		return err
 	}
 	archiving := []string{"archive_mode=on", "archive_command=" + pgserver.ArchiveCommand(p.archive())}
-	if err := c.Start(ctx, slices.Concat(haste, archiving)...); err != nil {
+	if err := c.Start(ctx, slices.Concat(bench.Haste(), archiving)...); err != nil {
 		return err
 	}
 	if _, err := c.Run(ctx, "pg_basebackup", "-D", p.data(), "--checkpoint=fast", "--wal-method=none", "--no-sync", "--no-manifest"); err != nil {
 		return err
 	}
-	statements := []string{"select setseed(0)"}
-	for range archiveRounds * r.Repeat {
-		statements = append(statements, r.loop(1, updateAccount), "checkpoint")
-	}
-	if err := c.Exec(ctx, statements...); err != nil {
+	if err := r.rounds(ctx, c); err != nil {
 		return err
 	}
 	if err := c.SwitchWAL(ctx); err != nil {
 		return err
 	}
 	return c.Remove()
+}
+
+func (r recipe) rounds(ctx context.Context, c *pgserver.Cluster) error {
+	if r.workload == Shop {
+		_, err := shop.Trade(ctx, c, r.scale, shop.Cycles*r.Repeat)
+		return err
+	}
+	statements := []string{"select setseed(0)"}
+	for range archiveRounds * r.Repeat {
+		statements = append(statements, r.loop(1, updateAccount), "checkpoint")
+	}
+	return c.Exec(ctx, statements...)
 }
