@@ -3,6 +3,7 @@ package handover
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
@@ -44,15 +45,28 @@ func (h *Handover) BeforeStart(primary *control.Parameters) (steps []string) {
 		if s.Archive != "" && s.auto.Owns(restoreCommand) {
 			add(walsource.CheckRestoreCommand(s.Archive, h.Dir.Control.Version))
 		}
-		if s.Repository != nil && final.String(restoreCommand) == stopsServer && !h.Dir.Standby {
-			add(fmt.Errorf("the server cannot read %s, and will stop: run pgahead again until it reaches the end or the target", s.Repository))
-		}
+		add(h.checkRepositoryCommand(final.String(restoreCommand)))
 		if s.HotStandby {
 			add(checkLimits(final, primary))
 		}
 	}
 	add(h.checkPrepared(final))
 	return steps
+}
+
+// checkRepositoryCommand says why the restore_command for a repository would stop the server.
+func (h *Handover) checkRepositoryCommand(command string) error {
+	s := h.Settings
+	switch program, _, _ := strings.Cut(command, " "); {
+	case s.Repository == nil || command == "":
+	case command == stopsServer && !h.Dir.Standby:
+		return fmt.Errorf("the server cannot read %s, and will stop: run pgahead again until it reaches the end or the target", s.Repository)
+	case command == s.flags.RepositoryCommand:
+		if _, err := exec.LookPath(program); err != nil {
+			return fmt.Errorf("the server's restore_command needs the program %s, and it is not on PATH: install it", program)
+		}
+	}
+	return nil
 }
 
 // checkLimits compares a hot standby's limits with its primary's. With a lower one

@@ -185,12 +185,23 @@ func TestARepositorysFailuresAreNeverAbsence(t *testing.T) {
 }
 
 func TestTheSecondPassGivesOnlyCheckedBytes(t *testing.T) {
-	a := newArchive(2)
-	src := a.source(t, Options{Memory: 1})
-	wantWhole(t, src, 2)
-	a.put(name(2), faultyFile{data: segment(3)})
-	data, _, err := read(t, src, 2)
-	if wantDamage(t, "changed", err); len(data) > 0 {
+	const large = 4 * size
+	a, content := newArchive(), slices.Concat(segment(4), segment(5), segment(6), segment(7))
+	src := OpenRepository(a, large, 0, Options{Memory: int64(large)})
+	defer src.Close()
+	a.put(large.Name(1, start(4)), faultyFile{data: content})
+	a.put(large.Name(1, start(8))+".partial", faultyFile{data: content[:pieceSize+5]})
+	for n, want := range map[int][]byte{4: content, 8: content[:pieceSize+5]} {
+		if data, _, err := read(t, src, n); err != nil || !bytes.Equal(data, want) {
+			t.Errorf("%d bytes, %v; want %d", len(data), err, len(want))
+		}
+	}
+	wantAbsent(t, src, 12)
+	segment, err := src.Open(t.Context(), 1, start(4))
+	must(t, err)
+	content[2*pieceSize+9] ^= 1
+	data, err := io.ReadAll(segment.Content)
+	if wantDamage(t, "changed", err); len(data) != 2*pieceSize {
 		t.Errorf("it gave %d bytes", len(data))
 	}
 }

@@ -7,9 +7,21 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/replay"
+	"github.com/pgahead/pgahead/internal/replay/handover"
+	"github.com/pgahead/pgahead/internal/replay/tablespace"
+	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/formats"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
+	"github.com/pgahead/pgahead/wal"
 )
 
 // stored is a backup, and the WAL after it as the real pgBackRest has put it in a
@@ -74,6 +86,8 @@ func TestWALFromARepository(t *testing.T) {
 	}
 	r := newStored(t)
 	t.Run("same bytes", r.testSameBytes)
+	t.Run("no command", r.testNoCommand)
+	t.Run("follow", r.testFollow)
 	t.Run("damage", r.testDamage)
 	t.Run("S3 fails", r.testFailingS3)
 	t.Run("wal", r.testWALCommands)
@@ -83,7 +97,6 @@ func TestWALFromARepository(t *testing.T) {
 func (r *stored) testSameBytes(t *testing.T) {
 	defer unchanged(t, r.folder)()
 	theirs := reference(t, r.base, r.get)
-	answers(t, reopened(theirs.CopyFor(t)), listMarks, "one two")
 
 	ours := restored(t, r.base)
 	recoverIt(t, ours, "--repo", r.s3.URL("pg"), promote)
@@ -99,14 +112,93 @@ func (r *stored) testSameBytes(t *testing.T) {
 	// pg_wal has all that the server needs, even if the repository then has none of it.
 	folder := copyDir(t, r.folder)
 	ours = restored(t, r.base)
-	recoverIt(t, ours, "--repo", folder, "--target-name=between")
+	cmd := pgtest.Command(t, "recover", "-D", ours.Dir, "--repo", folder, "--target-name=between")
+	cmd.Env = append(cmd.Env, "PATH=/nonexistent")
+	says(t, pgtest.Capture(t, cmd), "needs the program pgbackrest")
 	shell(t, folder, "rm archive/test/*/*/*.zst")
 	serves(t, ours, "one")
 }
 
-func reopened(c *cluster) *cluster {
-	c.Start()
-	return c
+// replayWithoutCommand is "recover --repo" for a format that has no restore_command.
+func replayWithoutCommand(t *testing.T, c *cluster, location string) error {
+	ctx, quiet := t.Context(), func(string) {}
+	engine, err := aio.New(aio.Config{})
+	must(t, err)
+	defer engine.Close()
+	opened, err := formats.Open(ctx, engine, location, repo.Options{})
+	must(t, err)
+	archive, err := opened.WAL(ctx, 0)
+	must(t, err)
+	data, err := datadir.Open(c.Dir)
+	must(t, err)
+	dir, err := handover.OpenDir(ctx, engine, data, false)
+	must(t, err)
+	defer c.Give()
+	defer dir.Close(false)
+	settings, err := handover.ReadSettings(ctx, dir, handover.Overrides{Repository: archive}, quiet)
+	must(t, err)
+	spaces, err := tablespace.Open(ctx, dir.FS, data, nil, true)
+	must(t, err)
+	h := handover.New(dir, settings, walsource.NewSet(engine, c.Path("pg_wal"), dir.Control.SegmentSize), quiet)
+	must(t, h.CheckRequest(ctx, new(handover.Intent)))
+	must(t, h.OpenSources(ctx, walsource.Options{}))
+	defer h.Sources.Close()
+	req := h.Request()
+	req.Warn = quiet
+	start, err := walcursor.FindStart(ctx, engine, h.Sources, req)
+	must(t, err)
+	must(t, h.StartAt(ctx, start))
+	_, err = replay.Run(ctx, replay.Config{Start: start, Handover: h, Spaces: spaces, RestartInterval: time.Hour, Memory: 32 << 20, Jobs: 1, Warn: quiet})
+	return err
+}
+
+func (r *stored) testNoCommand(t *testing.T) {
+	folder, file := r.altered(t, 3)
+	must(t, os.Remove(file))
+	ours := restored(t, r.base)
+	if err := replayWithoutCommand(t, ours, folder); err == nil {
+		t.Fatal("the run passes a gap")
+	}
+	if err := ours.Cluster.Open(t.Context()); err == nil || !strings.Contains(err.Error(), "has not finished reading") {
+		t.Fatalf("the server must not promote after an unfinished run: %v", err)
+	}
+	says(t, stops(t, ours), "again with --repo")
+	must(t, replayWithoutCommand(t, ours, r.folder))
+	serves(t, ours, "one two")
+
+	ours = standbyOf(t, r.base)
+	must(t, replayWithoutCommand(t, ours, r.folder))
+	standsBy(t, ours, "one two")
+	answers(t, ours, "show restore_command", "")
+}
+
+func (r *stored) testFollow(t *testing.T) {
+	folder, _ := r.altered(t, 1)
+	late := r.segments[len(r.segments)-4:]
+	move := func(from, to string) {
+		for _, file := range late {
+			file = folder + strings.TrimPrefix(file, r.folder)
+			must(t, os.Rename(strings.Replace(file, "/archive/test/", from, 1), strings.Replace(file, "/archive/test/", to, 1)))
+		}
+	}
+	must(t, os.MkdirAll(strings.Replace(filepath.Dir(late[0]), r.folder+"/archive/test/", folder+"/later/", 1), 0o755))
+	move("/archive/test/", "/later/")
+	ours := restored(t, r.base)
+	restartsFrom := func(what string, least wal.LSN) {
+		eventually(t, what, func() bool {
+			file, err := control.Read(ours.Dir)
+			return err == nil && file.Checkpoint >= least
+		})
+	}
+	first, err := control.Read(ours.Dir)
+	must(t, err)
+	stop := follow(t, ours, "--repo", folder)
+	restartsFrom("a restartpoint in the first WAL", first.Checkpoint+1)
+	move("/later/", "/archive/test/")
+	_, start, _ := first.SegmentSize.ParseName(filepath.Base(late[0])[:24])
+	restartsFrom("one in the WAL that came later", start)
+	stop()
+	serves(t, ours, "one two")
 }
 
 func (r *stored) testDamage(t *testing.T) {
