@@ -102,3 +102,22 @@ func TestParseMapping(t *testing.T) {
 		}
 	}
 }
+
+func TestManifestWAL(t *testing.T) {
+	const ranges = `"WAL-Ranges": [
+{ "Timeline": 2, "Start-LSN": "0/3000000", "End-LSN": "1/4000100" },
+{ "Timeline": 1, "Start-LSN": "0/2000028", "End-LSN": "0/3000000" }
+],
+`
+	path := filepath.Join(t.TempDir(), backup.ManifestFile)
+	for text, want := range map[string]string{
+		ranges: "0/2000028 1/4000100", strings.Repeat("{ \"Path\": \"x\" },\n", 1000) + ranges: "0/2000028 1/4000100", "{}": "0/0 0/0",
+	} {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if start, end := backup.ManifestWAL(path); start.String()+" "+end.String() != want {
+			t.Errorf("a manifest of %d bytes needs %s to %s, want %s", len(text), start, end, want)
+		}
+	}
+}

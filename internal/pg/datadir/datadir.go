@@ -98,7 +98,7 @@ func open(path, controlName string) (*Dir, error) {
 	}
 	switch d.Control, err = control.ReadFile(d.ControlFile()); {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("%s is missing, so this data directory is incomplete; restore the cluster from a backup", d.Join(control.Path))
+		return nil, failure.Inconsistent.Errorf("%s is missing, so this data directory is incomplete; restore the cluster from a backup", d.Join(control.Path))
 	case err != nil:
 		return nil, unreadable(err)
 	case d.Control.Version != version:

@@ -3,8 +3,8 @@ package autoconf
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/sys/quote"
@@ -84,6 +84,11 @@ func (f *File) describe() (changes []string) {
 		}
 	}
 	for _, l := range removed {
+		if i := slices.IndexFunc(added, func(a line) bool { return f.show(a) == f.show(l) }); i >= 0 {
+			changes = append(changes, fmt.Sprintf("Rewrote %s in %s.", f.show(l), conf.AutoFile))
+			added = slices.Delete(added, i, i+1)
+			continue
+		}
 		changes = append(changes, fmt.Sprintf("Removed %s from %s.", f.show(l), conf.AutoFile))
 		was, _ := inForce(f.saved, l.Name)
 		if now, ok := inForce(f.lines, l.Name); ok && was == l && now.Value != l.Value && !slices.Contains(added, now) {
@@ -96,11 +101,13 @@ func (f *File) describe() (changes []string) {
 	return changes
 }
 
+// scriptBody is what follows the folder in a generated command. It fills a screen.
+var scriptBody = regexp.MustCompile(`; ?p=%p;.*`)
+
 func (f *File) show(l line) string {
 	value := conf.Mask(l.Value)
 	if f.generated != nil && f.generated(l.Value) {
-		start, _, _ := strings.Cut(value, "; ") // names the folder; the script after it fills a screen
-		value = start + "; ..."
+		value = scriptBody.ReplaceAllString(value, "; ...")
 	}
 	return quote.Printable(conf.Setting{Name: l.Name, Value: value}.Line())
 }

@@ -31,11 +31,30 @@ func (h *Handover) CheckAppend(c *walcursor.Cursor) error {
 		return fmt.Errorf("replay ended at %s and the WAL at %s, so nothing can be appended", c.End, tail.End)
 	}
 	name := h.files.size.Name(c.Log().History.At(c.End), tail.Resume)
-	if c.Closed() || h.fromStandby() || h.files.status(name) == unmarked || c.EndAccepted() {
+	switch {
+	case c.Closed() || h.fromStandby() || c.EndAccepted():
+		return nil
+	case h.files.status(name) != unmarked:
+	case h.Dir.Mode == Crashed && tail.Cause == wal.CauseMissing:
+		return h.checkNoHole(c, name)
+	default:
 		return nil
 	}
 	return failure.DamagedWAL.Errorf("the WAL breaks off at %s (%s), though %s is marked as complete for the archiver\nPostgreSQL would silently end recovery there. Restore that file from the archive; to give its rest up, run again with --accept-end %[1]s",
 		c.End, c.WhyEnded(), name)
+}
+
+// checkNoHole refuses to end at a missing segment if pg_wal has later ones. A
+// primary gives its spare segments the first free names, so this one was there.
+func (h *Handover) checkNoHole(c *walcursor.Cursor, missing string) error {
+	files, err := h.files.segments()
+	for _, f := range files {
+		if f.timeline == c.Log().History.At(c.End) && f.name > missing {
+			return failure.DamagedWAL.Errorf("the WAL breaks off at %s, where %s has been removed: pg_wal has the later %s, and the server leaves no holes\nPostgreSQL would silently end recovery there. Put that file back; if it is lost or held no WAL, run again with --accept-end %[1]s",
+				c.End, missing, f.name)
+		}
+	}
+	return err
 }
 
 func (h *Handover) fromStandby() bool { return h.Dir.Label != nil && h.Dir.Label.FromStandby }

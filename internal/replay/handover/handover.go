@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"slices"
 	"sort"
+	"strings"
 	"sync"
 
 	"github.com/pgahead/pgahead/internal/pg/control"
@@ -150,6 +151,12 @@ func (h *Handover) rescue(ctx context.Context, name, path string) error {
 	}
 	if err := h.files.installFetched(ctx, name, path); err != nil {
 		return err
+	}
+	// From here on it passes for pg_wal's own, so nothing later would queue it.
+	if !strings.HasSuffix(name, ".partial") {
+		if err := h.files.setStatus(ctx, name, h.retention.restored()); err != nil {
+			return err
+		}
 	}
 	h.Rescued = append(h.Rescued, name)
 	return h.Dir.FS.Sync(ctx)

@@ -51,6 +51,11 @@ func (h *Handover) Promote(ctx context.Context, c *walcursor.Cursor, state *clus
 	if err := h.retention.copyHistories(ctx, log.LastTimeline()+1, newest); err != nil {
 		return err
 	}
+	if d.Standby && c.Stop == walcursor.AtTarget {
+		if err := h.retention.shieldExpired(ctx, c.End); err != nil {
+			return err
+		}
+	}
 	if err := h.persist(ctx, c, state, c.End); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/slots"
@@ -28,6 +29,9 @@ const signals = datadir.RecoverySignal + " or " + datadir.StandbySignal
 // the request has been met before, and then there is nothing to follow.
 func (h *Handover) CheckRequest(ctx context.Context, want *Intent) error {
 	d, flags := h.Dir, &h.Settings.flags
+	if err := d.checkLabelKept(); err != nil {
+		return err
+	}
 	switch {
 	case d.Mode == Signalled:
 		return h.checkSignalled(want)
@@ -37,8 +41,37 @@ func (h *Handover) CheckRequest(ctx context.Context, want *Intent) error {
 		return failure.TargetIgnored.Errorf("pg_control says that %s is a standby or in archive recovery, but it has no signal file: create %s to go on, or use --promote to end recovery on its own timeline", d.Data.Path, signals)
 	case d.Label == nil && (d.Control.BackupStart != 0 || d.Control.BackupEndRequired):
 		return failure.Inconsistent.Errorf("%s is a backup that is not yet consistent, and has lost its signal file: create %s in it", d.Data.Path, signals)
+	case d.Label != nil:
+		h.warnOfUnusedSettings()
 	}
 	return nil
+}
+
+// checkLabelKept refuses a base backup whose label has been deleted, if pg_control
+// has a checkpoint from the middle of the backup. Replay from there would skip
+// changes that the files which were copied earlier lack.
+func (d *Dir) checkLabelKept() error {
+	if d.Label != nil || d.Control.State == control.ShutDown || d.Data.Has(backup.LabelFile+".old") {
+		return nil
+	}
+	start, end := backup.ManifestWAL(d.Data.Join(backup.ManifestFile))
+	if redo := d.Control.Copy.Redo; start < redo && redo < end {
+		return failure.MissingData.Errorf("%s is a base backup without its %s: %s says that replay must begin at %s, and pg_control would begin it at %s. The server would not notice, and the data would be corrupt. Put the file back, or restore the backup again",
+			d.Data.Path, backup.LabelFile, backup.ManifestFile, start, redo)
+	}
+	return nil
+}
+
+// warnOfUnusedSettings is for a backup whose signal file may have been forgotten.
+// It is no more than a warning, since a clone has its primary's settings too.
+func (h *Handover) warnOfUnusedSettings() {
+	server := h.Settings.server
+	for _, name := range append(target.Names(), restoreCommand) {
+		if server.String(name) != "" {
+			h.warnf("%s is set (%s) and is ignored, since there is no signal file: recovery ends with the WAL in pg_wal. To use it, create %s before recovery has ended; afterwards, restore the backup again", name, server.Place(name), datadir.RecoverySignal)
+			return
+		}
+	}
 }
 
 // checkUnsignalled judges flags that need a signal file, where there is none. They

@@ -135,6 +135,23 @@ func (r *retention) shieldBypassed(ctx context.Context, h wal.History, end wal.L
 	return err
 }
 
+// shieldExpired is for a standby that is promoted at its target. The server then
+// makes a checkpoint while still in recovery, which drops the segments that no
+// reader needs without archiving them. pg_basebackup may leave its last one unmarked.
+func (r *retention) shieldExpired(ctx context.Context, end wal.LSN) error {
+	oldest, err := r.oldestNeeded(end, end)
+	if err != nil {
+		return err
+	}
+	files, err := r.files.segments()
+	for _, f := range files {
+		if err == nil && f.start < r.files.size.Start(oldest) {
+			err = r.files.mark(ctx, f.name, done)
+		}
+	}
+	return err
+}
+
 // trim follows a move of pg_control to redo. It removes the segments that no reader
 // needs and that replay took from the archive. Any other may be the only copy.
 func (r *retention) trim(ctx context.Context, h wal.History, redo, end wal.LSN) error {
@@ -174,6 +191,12 @@ func (r *retention) copyHistories(ctx context.Context, from, to wal.Timeline) er
 			return err
 		}
 		if have, err := r.sources.Local.ReadFile(ctx, name); err == nil && bytes.Equal(have, data) {
+			// A backup brings the file along as archived, and the server restores it again.
+			if r.restored() == ready && r.sources.ArchivesHistory(ctx, name) {
+				if err := r.files.setStatus(ctx, name, ready); err != nil {
+					return err
+				}
+			}
 			continue
 		}
 		if err := r.files.dir.FS.WriteFile(ctx, r.files.path(name), data); err != nil {

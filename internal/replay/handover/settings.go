@@ -175,7 +175,7 @@ func (s *Settings) readRecovery(d *Dir) (err error) {
 	if s.Timeline, s.Latest, err = target.Timeline(cmp.Or(s.flags.Timeline, file.String(targetTimeline)), 0); err != nil && s.flags.Timeline != "" {
 		return failure.Usage.Mark(err)
 	} else if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", file.Place(targetTimeline), err)
 	}
 	if err := errors.Join(s.readTarget(file), s.readSource(file, d.Standby)); err != nil {
 		return err

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/failure"
 )
 
 // The server knows nothing of a mapping. If it replayed the creation of a mapped
@@ -31,7 +33,7 @@ func (s *Set) readGuard(ctx context.Context) error {
 		return err
 	}
 	if first, _, _ := strings.Cut(guardHeader, "\n"); !strings.HasPrefix(string(data), first+"\n") {
-		return fmt.Errorf("PostgreSQL does not start with %s: move its settings to postgresql.conf, and make recovery.signal or standby.signal", path)
+		return failure.Configuration.Errorf("PostgreSQL does not start with %s: move its settings to postgresql.conf, and make recovery.signal or standby.signal", path)
 	}
 	for line := range strings.Lines(string(data)) {
 		if strings.HasPrefix(line, "#") {

@@ -105,6 +105,9 @@ func (c *Cursor) CheckStop(ctx context.Context) (wal.Timeline, error) {
 	case c.Stop != AtEnd:
 		return highest, nil
 	}
+	if req.hasTarget() && req.Standby && !req.Promote && !req.Follow {
+		req.warnf("the target (%s) is not in the WAL at hand, so the standby will wait for it.%s", req.Target, c.mayBePassed())
+	}
 	doubts, highest, err := c.doubts(ctx)
 	switch waits := req.Standby && !req.Promote; {
 	case err != nil:
@@ -137,12 +140,18 @@ func (c *Cursor) doubts(ctx context.Context) (doubts []error, highest wal.Timeli
 		if len(files) > shown {
 			files = append(files[:shown:shown], fmt.Sprintf("%d more", len(files)-shown))
 		}
-		add("valid WAL goes on in %s, which replay did not get. --archive reads compressed and partial files", strings.Join(files, ", "))
+		add("valid WAL goes on in %s, which replay did not get. --archive reads compressed and partial files, if they lie in its folder under the segment's name", strings.Join(files, ", "))
 	}
 	if folder := evidence.EmptyFolder; folder != "" && c.req.Archiving && !c.req.Standby {
 		add("the archive %s holds no WAL at all, though this cluster had archive_mode on. Check that it is mounted", folder)
 	} else if folder != "" {
 		c.req.warnf("the archive %s holds no WAL", folder)
+	}
+	if folder := evidence.StaleFolder; folder != "" && c.req.Archiving && !c.req.Standby && c.req.Label != nil {
+		add("the archive %s holds no WAL of this backup's time or later, though this cluster had archive_mode on. Check that it is this cluster's archive, and up to date", folder)
+	}
+	if name := evidence.Unfinished; name != "" && !c.req.Follow {
+		c.req.warnf("the WAL ends in the middle of the archive's %s. That is right if the file is a copy of an unfinished segment. If the server archived it, it is damaged", name)
 	}
 	if fork := log.History[len(log.History)-1]; c.req.ArchiveRecovery && c.End < fork.Start {
 		add("timeline %d begins only at %s: supply the WAL in between", fork.Timeline, fork.Start)
@@ -206,12 +215,18 @@ func (c *Cursor) errNotReached(doubts []error) error {
 	if len(doubts) > 0 {
 		text += " There may be more WAL:" + bullets(doubts)
 	}
-	if c.start.resumes() && (t.Kind == target.XID || t.Kind == target.Name) {
-		text += "\nIf an earlier run went past the target, restore the backup again."
-	}
+	text += c.mayBePassed()
 	place := "The target comes from a flag, and a run that is not dry stores it in postgresql.auto.conf."
 	if c.req.TargetPlace != "" {
 		place = "The target is set in " + c.req.TargetPlace + "."
 	}
 	return failure.TargetNotReached.Errorf("%s\n%s Supply more WAL, choose another target, or pass --target-none to recover to the end of WAL", text, place)
+}
+
+// mayBePassed is advice on a target that leaves no trace once replay has passed it.
+func (c *Cursor) mayBePassed() string {
+	if kind := c.req.Target.Kind; c.start.resumes() && (kind == target.XID || kind == target.Name) {
+		return "\nIf an earlier run went past the target, restore the backup again."
+	}
+	return ""
 }

@@ -35,6 +35,11 @@ type Evidence struct {
 	Timelines map[wal.Timeline]string
 	// EmptyFolder is the archive, if it holds nothing that is named like WAL.
 	EmptyFolder string
+	// StaleFolder is the archive, if it holds WAL and none from the run's start on.
+	StaleFolder string
+	// Unfinished names a segment that the archive has under a whole one's name,
+	// and in the middle of which the WAL ends.
+	Unfinished string
 }
 
 // probedTimelines is how far past the last a command is asked for history files.
@@ -65,12 +70,33 @@ func (s *Set) Examine(ctx context.Context, end End) (Evidence, error) {
 	if s.command != nil {
 		s.question(ctx, &e, end)
 	}
-	if (s.command != nil || s.copied) && !s.delivered(ctx, end) {
+	switch {
+	case !s.HasArchive():
+	case s.delivered(ctx, end):
+		s.examineLast(&e, end)
+	case s.command != nil || s.copied:
 		e.fail("restore_command has not delivered a single file, so nothing shows that it works")
+	case e.EmptyFolder == "":
+		e.StaleFolder = s.folder
 	}
 	slices.Sort(e.Continues)
 	e.Continues = slices.Compact(e.Continues)
 	return e, context.Cause(ctx)
+}
+
+// examineLast judges the archive's segment in which reading stopped. The server
+// archives only complete ones. But operators and Barman add the unfinished last
+// one under a whole name, and a pg_wal that serves as the archive has spare ones.
+func (s *Set) examineLast(e *Evidence, end End) {
+	start := s.size.Start(end.Stopped)
+	id := segmentID{end.History.At(start + wal.LSN(s.size) - 1), start}
+	switch name := s.size.Name(id.timeline, start); {
+	case s.origins[id] != FromArchive || s.partial[id] || s.folder != "" && exists(filepath.Join(s.folder, "archive_status")):
+	case end.Stopped == start:
+		e.fail("the archive's file for %s holds none of that segment's WAL: replace it with a good copy, or remove it if it is a spare one from pg_wal", name)
+	default:
+		e.Unfinished = name
+	}
 }
 
 func (e *Evidence) fail(format string, args ...any) {
@@ -191,15 +217,11 @@ func (s *Set) Doubt(ctx context.Context, name string) error {
 // delivered reports whether the archive has been seen to hand over a file. A
 // standby may have had all its WAL in pg_wal, so an older segment will do.
 func (s *Set) delivered(ctx context.Context, end End) bool {
-	older := s.size.Name(end.History.At(s.size.Start(end.Start)-1), s.size.Start(end.Start)-1)
-	if s.command != nil {
-		if !s.command.Delivered() {
-			_, _ = s.command.Probe(ctx, older) // a failure shows nothing
-		}
-		return s.command.Delivered()
+	worked := func() bool { return s.command == nil && s.supplied || s.command != nil && s.command.Delivered() }
+	if older := s.size.Start(end.Start) - 1; !worked() {
+		s.Archives(ctx, end.History.At(older), s.size.Start(older)) // a failure shows nothing
 	}
-	_, err := os.Stat(filepath.Join(s.folder, older))
-	return err == nil || len(s.unsynced) > 0
+	return worked()
 }
 
 // Archives reports whether the archive has a whole segment, at the cost of one
@@ -212,6 +234,16 @@ func (s *Set) Archives(ctx context.Context, tli wal.Timeline, start wal.LSN) boo
 	segment, _ := s.Source.Open(ctx, tli, start)
 	discard(segment)
 	return s.whole == segmentID{tli, start}
+}
+
+// ArchivesHistory reports whether the archive itself has a history file.
+func (s *Set) ArchivesHistory(ctx context.Context, name string) bool {
+	sources, ok := s.Source.(chain)
+	if !ok {
+		return false
+	}
+	_, err := sources[0].ReadFile(ctx, name)
+	return err == nil
 }
 
 // Holds is like Archives, and also counts pg_wal and partial segments.

@@ -47,16 +47,16 @@ func Look(ctx context.Context, e *aio.Engine, dir string, size wal.SegmentSize, 
 	if err != nil {
 		return Sight{Unreadable: []error{err}}, nil
 	}
-	return probe{e, size, systemID, h, end, folderFiles{e, size}}.look(ctx, l.walk)
+	return probe{e, size, systemID, h, end, folderFiles{e, size}}.look(ctx, l.walk, l.strays(size.Name(0, end)[8:])...)
 }
 
 // A walker goes through an archive's files, as layout.walk does.
 type walker func(enter func(subfolder string) bool, visit func(File)) []error
 
-func (p probe) look(ctx context.Context, walk walker) (Sight, error) {
+func (p probe) look(ctx context.Context, walk walker, strays ...File) (Sight, error) {
 	sight, suspects := p.byNames(walk)
 	var understood string // the last name for which a whole file was read
-	for _, f := range suspects {
+	for _, f := range append(suspects, strays...) {
 		if f.IsSegment() && len(sight.Continues)+len(sight.Unreadable) >= enoughFindings {
 			continue
 		}

@@ -46,6 +46,11 @@ func TestLook(t *testing.T) {
 		{what: "a recycled file's records", file: name(5), data: append(slices.Clone(replayed), segment(2)[len(replayed):]...)},
 		{what: "compressed", file: name(5) + ".xz", data: compress(t, pad(longer), "xz", "-0"), want: "continues"},
 		{what: "under any name", file: name(5) + ".old", data: longer, want: "continues"},
+		{what: "behind a prefix", file: "wal_" + name(6) + ".gz", data: compress(t, segment(6), "gzip"), want: "continues"},
+		{what: "being copied by rsync", file: "." + name(6) + ".x1Y2z3", data: records(6, 100), want: "continues"},
+		{what: "filed by date", file: "2026/03/01/" + name(6), data: segment(6), want: "continues"},
+		{what: "another cluster's, filed apart", file: "other/" + name(6), data: foreign},
+		{what: "a note on a segment", file: "log-" + name(6), data: []byte("archived")},
 		{what: "being copied", file: name(6) + ".tmp", data: records(6, 100), want: "continues"},
 		{what: "just being copied", file: name(6) + ".tmp"},
 		{what: "after a gap", file: "wals/" + subfolder(9000) + name(9000), data: segment(9000), want: "continues"},
@@ -69,6 +74,7 @@ func TestLook(t *testing.T) {
 		{what: "a good one", file: "00000002.history", data: []byte(history2)},
 	} {
 		dir := tree(t, map[string][]byte{c.file: c.data})
+		stray := stem(c.file) == "" && !strings.HasPrefix(c.file, "wals/")
 		if c.history == nil {
 			c.history = wal.History{{Timeline: 1}}
 		}
@@ -76,11 +82,11 @@ func TestLook(t *testing.T) {
 			c.end = end
 		}
 		sight, err := Look(t.Context(), engine, dir, size, 7, c.history, c.end)
-		if err != nil || sight.Empty || slices.Equal(sight.Continues, []string{filepath.Join(dir, c.file)}) != (c.want == "continues") ||
+		if err != nil || sight.Empty != stray || slices.Equal(sight.Continues, []string{filepath.Join(dir, c.file)}) != (c.want == "continues") ||
 			(len(sight.Unreadable) > 0) != (c.want == "unreadable") {
 			t.Errorf("%s: %+v, %v; want %q", c.what, sight, err, c.want)
 		}
-		if !strings.Contains(c.file, "history") {
+		if !strings.Contains(c.file, "history") && !stray {
 			if continues, err := Continues(t.Context(), engine, filepath.Join(dir, c.file), size, 7, c.history, c.end); continues != (c.want == "continues") {
 				t.Errorf("%s, alone: %v, %v", c.what, continues, err)
 			}

@@ -153,3 +153,26 @@ func TestTheScriptInAServer(t *testing.T) {
 		standby.WaitUntil("select count(*) = 3 from t")
 	})
 }
+
+func TestUncut(t *testing.T) {
+	short := tree(t, map[string][]byte{name(1): segment(1)})
+	long := filepath.Join(short, strings.Repeat("x", 200), "it's 5% "+strings.Repeat("y", 100))
+	must(t, os.MkdirAll(long, 0o755))
+	put(t, long, name(1)+".gz.partial", compress(t, records(1, 100), "gzip"))
+	fits, tooLong := RestoreCommand(short, false), RestoreCommand(long, false)
+	if len(tooLong) <= maxCommand || Uncut(fits, 15) != fits || Uncut(tooLong, 16) != tooLong {
+		t.Fatalf("a command that the server runs whole was changed, or %d bytes are not too many", len(tooLong))
+	}
+	stub := Uncut(tooLong, 15)
+	if dir, _ := FolderOf(stub); dir != long || len(stub) > maxCommand {
+		t.Errorf("%d bytes, for the folder %q", len(stub), dir)
+	}
+	// A restore must stop, where status 1 would promote it. A standby must live on.
+	for signal, want := range map[string]int{"recovery.signal": 126, "standby.signal": 1} {
+		cmd := exec.Command("sh", "-c", strings.NewReplacer("%%", "%", "%f", name(1), "%p", "fetched").Replace(stub))
+		cmd.Dir = tree(t, map[string][]byte{signal: nil})
+		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != want || exists(filepath.Join(cmd.Dir, "fetched")) {
+			t.Errorf("with %s: status %d, want %d and no file\n%s", signal, cmd.ProcessState.ExitCode(), want, out)
+		}
+	}
+}

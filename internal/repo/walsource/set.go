@@ -29,8 +29,10 @@ type Set struct {
 
 	origins  map[segmentID]Origin
 	whole    segmentID // the last that the archive had under a whole segment's name
+	supplied bool      // the archive has had a segment that was asked for
 	outgrown string
-	unsynced []string // files of the folder that have been read
+	partial  map[segmentID]bool // of those from the archive
+	unsynced []string           // files of the folder that have been read
 }
 
 // Origin says which copy of a segment was read.
@@ -46,7 +48,7 @@ const (
 // NewSet returns the set that has only the pg_wal at walDir.
 func NewSet(e *aio.Engine, walDir string, size wal.SegmentSize) *Set {
 	local := cutShortWAL{OpenWAL(walDir, size)}
-	return &Set{Source: local, Local: local, engine: e, size: size, walDir: walDir, origins: map[segmentID]Origin{}}
+	return &Set{Source: local, Local: local, engine: e, size: size, walDir: walDir, origins: map[segmentID]Origin{}, partial: map[segmentID]bool{}}
 }
 
 // WithoutArchive returns a new set on the same pg_wal.
@@ -94,7 +96,7 @@ func (s *Set) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Se
 			s.outgrown = s.size.Name(tli, start)
 		}
 	default:
-		s.origins[id] = FromArchive
+		s.origins[id], s.partial[id] = FromArchive, segment.Partial
 		if n := len(s.unsynced); s.mayBeUnsynced(segment) && (n == 0 || s.unsynced[n-1] != segment.Path) {
 			s.unsynced = append(s.unsynced, segment.Path)
 		}
@@ -116,6 +118,7 @@ type wholeNoter struct {
 
 func (n wholeNoter) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
 	segment, err := n.Source.Open(ctx, tli, start)
+	n.set.supplied = n.set.supplied || err == nil
 	if n.set.whole = (segmentID{}); err == nil && !segment.Partial {
 		n.set.whole = segmentID{tli, start}
 	}

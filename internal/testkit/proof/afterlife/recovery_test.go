@@ -116,12 +116,12 @@ func (r *serverAlone) recover() string {
 
 // keepHistory gives the subject the history file of the timeline that its own
 // skipped, as pgahead does. Without it no standby can cross the switch.
-func (r *serverAlone) keepHistory() {
+func (s *scene) keepHistory() {
 	status := ".done"
-	if r.ArchiveMode == "always" {
+	if s.ArchiveMode == "always" {
 		status = ".ready"
 	}
-	r.giveHistory(r.subject, status)
+	s.giveHistory(s.subject, status)
 }
 
 func (r *serverAlone) override(settings ...string) {

@@ -309,7 +309,7 @@ func (s *scene) fillSource() {
 		s.subject.amend(s.primary.conninfo())
 	}
 	if s.Timelines == abandoned && s.Runs == wrongTarget && !s.Promote {
-		s.giveHistory(s.subject, ".done") // a run that fails keeps it, with all that it fetched
+		s.keepHistory() // a run that fails keeps it, with all that it fetched
 	}
 	switch s.Source {
 	case plainFolder, moveCommand:

@@ -43,6 +43,16 @@ func TestCommandThatConsumesItsFiles(t *testing.T) {
 				serves(t, ours, upTo(tc.last))
 			})
 		}
+		parallel(t, "archive_mode=always", func(t *testing.T) {
+			ours := restored(t, s.base, moving(s.archiveUpTo(t, "c")), "archive_mode=always")
+			pgahead(t, ours, 3, "--target-name=nowhere")
+			recoverIt(t, ours, "--target-none", promote)
+			for _, mark := range []string{"a", "b", "c"} {
+				if !exists(ours.Path("pg_wal", "archive_status", s.at[mark].segment+".ready")) {
+					t.Errorf("%s would never be archived", s.at[mark].segment)
+				}
+			}
+		})
 		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 			parallel(t, signal.String(), func(t *testing.T) {
 				staged := s.archiveUpTo(t, "j")

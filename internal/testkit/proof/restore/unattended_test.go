@@ -57,6 +57,13 @@ func TestUnattendedStepsAside(t *testing.T) {
 			defer unchanged(t, ours.Dir)()
 			stepsAside(t, ours.Dir, "14")
 		})
+		parallel(t, "what the server refuses by itself", func(t *testing.T) {
+			ours := restored(t, s.base, from(s.archive))
+			ours.WriteFile("recovery.conf", "recovery_target_name = 'c'\n")
+			stepsAside(t, ours.Dir, "recovery.conf")
+			must(t, os.Remove(ours.Path("global", "pg_control")))
+			stepsAside(t, ours.Dir, "pg_control")
+		})
 		parallel(t, "an extension's record", func(t *testing.T) {
 			ours := s.crashed.CopyFor(t)
 			undo := disown(ours, s.at["i"].segment)

@@ -57,6 +57,31 @@ func TestBypassedSegmentsAreNotArchived(t *testing.T) {
 	})
 }
 
+// What an earlier life left in pg_wal gets the status that the server's recovery gives it.
+func TestOldFilesAndTheArchiver(t *testing.T) {
+	t.Parallel()
+	s := storyOn(t, pgtest.Newest(t))
+	parallel(t, "a standby's unmarked segment", func(t *testing.T) {
+		ours, old := s.standby.CopyFor(t), s.at["a"].segment
+		shell(t, ours.Path("pg_wal"), `cp "$1"/$2 .; rm -f archive_status/$2.*`, s.archive, old)
+		archive := ours.Archive()
+		recoverIt(t, ours, promote, "--archive", s.archive, "--target-name=e")
+		serves(t, ours, upTo("e"))
+		if cycle(ours); exists(filepath.Join(archive, old)) {
+			t.Errorf("%s was archived again", old)
+		}
+	})
+	parallel(t, "a history file, with archive_mode=always", func(t *testing.T) {
+		const name = "00000002.history"
+		archive, ours := s.archiveUpTo(t, "c"), restored(t, s.base, "archive_mode=always")
+		shell(t, ours.Path("pg_wal"), `printf '1\t%s\treason\n' $2 | tee $3 >"$1"/$3; touch archive_status/$3.done`, archive, s.at["j"].lsn, name)
+		recoverIt(t, ours, promote, "--archive", archive, "--target-name=b")
+		if !exists(ours.Path("pg_wal", "archive_status", name+".ready")) {
+			t.Error("it is not queued")
+		}
+	})
+}
+
 func TestWALIsKeptForOtherStandbys(t *testing.T) {
 	eachStory(t, func(t *testing.T, s *story) {
 		holdsAll := func(t *testing.T, dir string) {
