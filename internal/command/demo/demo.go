@@ -1,6 +1,6 @@
-// Package demo shows a recovery on a machine without PostgreSQL. It embeds a
-// small cluster whose server was killed, and the digests of what PostgreSQL's
-// own recovery made of it.
+// Package demo shows a recovery and a restore on a machine without PostgreSQL. It embeds
+// a small cluster whose server was killed, its backup and archived WAL, and the digests
+// of what PostgreSQL's own recovery made of each.
 package demo
 
 //go:generate go run ./generate
@@ -8,6 +8,7 @@ package demo
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -16,10 +17,13 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/command/diff"
 	"github.com/pgahead/pgahead/recovery"
 )
@@ -28,7 +32,7 @@ var (
 	//go:embed cluster.tar.zst
 	cluster []byte
 	//go:embed digests.json
-	digests []byte
+	recoveredDigests []byte
 )
 
 // ErrRefused matches an error that came before anything was written.
@@ -42,23 +46,44 @@ type Result struct {
 	// recovery of it, which is their first directory.
 	Before, After []diff.Difference
 	Digests       int // files, directories and counters compared
+
+	Restored Restored
 }
 
-// Run unpacks the cluster in o.DataDir, which must be new or empty, recovers it
-// and checks it. Without a DataDir it works in a temporary directory.
+// Run unpacks the cluster in o.DataDir, which must be new or empty, recovers it and
+// checks it. It then restores the backup to just before an accident, and checks that.
+// All but a DataDir is in a temporary directory.
 func Run(ctx context.Context, o recovery.Options) (r Result, err error) {
-	if o.DataDir != "" {
+	engine, err := aio.New(o.IO)
+	if err != nil {
+		return r, fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	defer engine.Close()
+	scratch, err := os.MkdirTemp("", "pgahead-demo-")
+	if err == nil {
+		defer os.RemoveAll(scratch)
+		o.DataDir = cmp.Or(o.DataDir, filepath.Join(scratch, "recovered"))
 		err = prepare(o.DataDir)
-	} else if o.DataDir, err = os.MkdirTemp("", "pgahead-demo-"); err == nil {
-		defer os.RemoveAll(o.DataDir)
 	}
 	if err != nil {
 		return r, fmt.Errorf("%w: %w", ErrRefused, err)
 	}
-	if err := unpack(ctx, o.DataDir); err != nil {
+	if r, err = recoverCrash(ctx, o); err != nil {
 		return r, err
 	}
-	if r.Before, _, err = compare(ctx, o.DataDir); err != nil {
+	backup, err := openBackup(ctx, engine, scratch, o)
+	if err != nil {
+		return r, err
+	}
+	r.Restored, err = undoAccident(ctx, backup, filepath.Join(scratch, "restored"))
+	return r, err
+}
+
+func recoverCrash(ctx context.Context, o recovery.Options) (r Result, err error) {
+	if err := unpack(ctx, "cluster", o.DataDir); err != nil {
+		return r, err
+	}
+	if r.Before, _, err = compare(ctx, recoveredDigests, o.DataDir); err != nil {
 		return r, err
 	}
 	start := time.Now()
@@ -66,7 +91,7 @@ func Run(ctx context.Context, o recovery.Options) (r Result, err error) {
 		return r, err
 	}
 	r.Elapsed = time.Since(start)
-	r.After, r.Digests, err = compare(ctx, o.DataDir)
+	r.After, r.Digests, err = compare(ctx, recoveredDigests, o.DataDir)
 	return r, err
 }
 
@@ -83,8 +108,8 @@ func prepare(dir string) error {
 	return os.Chmod(dir, 0o700) // as the server insists
 }
 
-// unpack writes the crashed cluster into the empty directory dir.
-func unpack(ctx context.Context, dir string) error {
+// unpack writes one embedded folder, "cluster" or "repository", into dir.
+func unpack(ctx context.Context, folder, dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
@@ -102,6 +127,10 @@ func unpack(ctx context.Context, dir string) error {
 			return nil
 		} else if err != nil {
 			return err
+		}
+		var wanted bool
+		if header.Name, wanted = strings.CutPrefix(header.Name, folder+"/"); !wanted {
+			continue
 		}
 		if err := extract(root, header, archive); err != nil {
 			return fmt.Errorf("unpacking into %s: %w", dir, err)
@@ -123,7 +152,7 @@ func extract(root *os.Root, header *tar.Header, content io.Reader) error {
 }
 
 // compare lists how dir differs from what PostgreSQL's own recovery gave.
-func compare(ctx context.Context, dir string) (differences []diff.Difference, compared int, err error) {
+func compare(ctx context.Context, digests []byte, dir string) (differences []diff.Difference, compared int, err error) {
 	var want diff.Digests
 	if err := json.Unmarshal(digests, &want); err != nil {
 		return nil, 0, err

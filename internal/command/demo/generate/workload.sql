@@ -1,4 +1,5 @@
 -- What the demo's cluster did before it was killed. A blank line ends a transaction.
+-- The generator looks for the comments that begin with "Backup." and "Accident.".
 create table orders (id serial primary key, customer int not null, status text not null, tags text[], note text);
 create index on orders (customer);
 create index on orders using gin (tags);
@@ -8,8 +9,7 @@ select n % 500, 'open', array['shelf ' || n % 7], repeat('fragile ', 12) from ge
 
 vacuum orders;
 
--- All that follows is to be recovered.
-checkpoint;
+-- Backup. It begins with a checkpoint, and all that follows is to be recovered.
 
 insert into orders (customer, status, tags, note)
 select n % 500, 'open', array['shelf ' || n % 7], repeat('fragile ', 12) from generate_series(1, 12000) n;
@@ -21,6 +21,7 @@ do $$ begin
 	end loop;
 end $$;
 
+-- Accident. Only one of these customers had asked for it.
 delete from orders where customer < 25;
 
 vacuum orders;
