@@ -5,7 +5,6 @@ import (
 
 	"github.com/pgahead/pgahead/internal/command/restore"
 	"github.com/pgahead/pgahead/internal/replay/target"
-	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/formats"
 	"github.com/pgahead/pgahead/internal/sys/quote"
 	"github.com/pgahead/pgahead/recovery"
@@ -44,7 +43,7 @@ func (f *backupFlags) open(a *app, cmd *cobra.Command, io *ioFlags, work string)
 	if err != nil {
 		return nil, err
 	}
-	opened, err := formats.Open(cmd.Context(), engine, f.location, repo.Options{Stanza: f.stanza, Warn: a.warn})
+	opened, err := f.repoFlags.open(cmd.Context(), a, engine, io.memory)
 	if err != nil {
 		engine.Close()
 		return nil, refused(restore.Classify(err))

@@ -29,10 +29,13 @@ recovery goes to the end of the WAL, if that end can be shown. The result is a
 promoted cluster with nothing to replay, or with --standby one that can follow.
 
 DIR must be absent or empty. The repository is only read. No server starts on a
-restore that has not finished; after status 3, the same command goes on with it.`,
+restore that has not finished; after status 3, the same command goes on with it.
+
+--check does all of that and keeps nothing, so it needs no space for the database.`,
 		Example: `  pgahead restore -D /var/lib/postgresql/18/main --repo s3://backups/pg
   pgahead restore -D copy --repo /backups --target-time '2026-03-01 12:00+00' --archive-mode off
-  pgahead restore -D standby --repo /backups/base --archive /backups/wal --standby`,
+  pgahead restore -D standby --repo /backups/base --archive /backups/wal --standby
+  pgahead restore --check --repo /backups --max-age 15m`,
 		Args: takes(),
 	}
 	var req restore.Request
@@ -48,8 +51,12 @@ restore that has not finished; after status 3, the same command goes on with it.
 	})
 	addArchiveModeFlag(cmd, &req.ArchiveOff)
 	flags.BoolVar(&req.KeepDamaged, "keep-damaged", false, "finish though the backup is damaged, list the damage and exit with 1")
-	io := addIOFlags(cmd)
+	check, io := addCheckFlags(cmd), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		debug.SetGCPercent(25) // the heap is part of --memory
+		if check.on {
+			return check.run(a, cmd, from, io)
+		}
 		if req.DataDir = cmp.Or(req.DataDir, os.Getenv("PGDATA")); req.DataDir == "" {
 			return refused(failure.Usage.Errorf("name the directory to restore into, with -D or PGDATA"))
 		}
@@ -68,7 +75,6 @@ restore that has not finished; after status 3, the same command goes on with it.
 			report.changes = append(report.changes, change)
 			a.say(plain, "", "%s", quote.Printable(change))
 		}
-		debug.SetGCPercent(25) // the heap is part of --memory
 		run := restore.Run
 		if *dryRun {
 			run = restore.DryRun

@@ -39,6 +39,8 @@ type Config struct {
 	// Scratch says that no server will ever use the directory, so that nothing is
 	// handed over or synced.
 	Scratch bool
+	// Salvage has a Scratch replay write what it has even if the WAL fails it.
+	Salvage bool
 	// Wants and Damaged are the page store's.
 	Wants   func(wal.Relation) bool
 	Damaged func(*pagestore.PageError)
@@ -84,6 +86,8 @@ type Report struct {
 	Trouble   error
 	// HeldBackInBackup says that records from before the backup's end were left to the server.
 	HeldBackInBackup bool
+	// Flushed says that a Scratch replay has written all that it applied.
+	Flushed bool
 	// Began says that replay got under way, so that an error is no refusal.
 	Began bool
 }
@@ -96,13 +100,14 @@ type replayer struct {
 	state  *clusterstate.State
 	dir    *handover.Handover
 
-	storage     storageChanges
-	holdback    holdback
-	progress    Progress
-	nextReport  wal.LSN
-	restartedAt time.Time
-	trouble     error   // that Follow is waiting out
-	considered  wal.LSN // the last checkpoint that was weighed as a restartpoint
+	storage         storageChanges
+	holdback        holdback
+	progress        Progress
+	nextReport      wal.LSN
+	restartedAt     time.Time
+	failed, flushed bool    // the page store, after which it is of no more use
+	trouble         error   // that Follow is waiting out
+	considered      wal.LSN // the last checkpoint that was weighed as a restartpoint
 }
 
 // Run replays to the end of WAL or the target, and hands the directory over.
@@ -156,8 +161,12 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	if err == nil {
 		ending, err = r.run(ctx, first)
 	}
+	if cfg.Salvage && err != nil && ctx.Err() == nil && !r.failed {
+		_ = r.finishScratch(ctx) // the first error says more
+	}
 	report = newReport(&cfg, r.cursor, ending, r.dir.Current.Redo)
 	report.PagesWritten, report.Began = r.pages.PagesWritten(), !errors.Is(err, wal.ErrForeign)
+	report.Flushed = r.flushed
 	report.HeldBackInBackup = r.holdback.holding && !r.holdback.mark.Consistent
 	if stop := r.cursor.Stop; (stop == walcursor.AtSignal || stop == walcursor.AtDelay) && !dir.Standby {
 		report.Unchecked, report.Trouble = true, r.trouble
@@ -251,7 +260,7 @@ func (r *replayer) advance(ctx, stopped context.Context) error {
 		default:
 			err = r.take(ctx, rec)
 		}
-		if err != nil {
+		if r.failed = err != nil; r.failed {
 			return err
 		}
 		if r.cursor.End >= r.nextReport {
@@ -382,6 +391,7 @@ func (r *replayer) endsHere() bool {
 // finish hands the directory over, now that the cursor has stopped.
 func (r *replayer) finish(ctx context.Context) (Ending, error) {
 	if err := r.pages.Drain(ctx); err != nil {
+		r.failed = true
 		return "", err
 	}
 	seen, err := r.cfg.checkEnding(ctx, r.cursor)
@@ -422,10 +432,12 @@ func (r *replayer) finish(ctx context.Context) (Ending, error) {
 
 func (r *replayer) finishScratch(ctx context.Context) error {
 	r.cfg.Base.LastFlush()
-	if err := r.flushWhole(ctx); err != nil {
-		return err
+	err := r.flushWhole(ctx)
+	if err == nil {
+		err = r.state.Flush(ctx, r.cursor.End)
 	}
-	return r.state.Flush(ctx, r.cursor.End)
+	r.flushed, r.failed = err == nil, err != nil
+	return err
 }
 
 func errNoCheckpointAfterMapping(end wal.LSN) error {

@@ -19,6 +19,7 @@ import (
 	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
 	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/formats"
 	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
@@ -56,10 +57,11 @@ const (
 )
 
 func (o *Options) budget() (b budget) {
-	b.pages, b.wal = replay.ShareMemory(o.Memory, o.RestoreCommand == "")
+	memory := o.Memory
 	if b.files = 2*o.Jobs + 2; o.Remote {
-		b.files = max(b.files, 32)
+		b.files, memory = max(b.files, 32), memory-formats.ReadAhead(memory)
 	}
+	b.pages, b.wal = replay.ShareMemory(memory, o.RestoreCommand == "")
 	b.files = max(1, min(b.files, int(b.pages/3/fileMemory)))
 	b.pages = max(b.pages-int64(b.files)*fileMemory, b.pages/2)
 	return b
@@ -180,6 +182,7 @@ func (a *attempt) findStart(ctx context.Context) (err error) {
 	}
 	want := hand.Request()
 	want.Promote, want.AcceptEnd, want.CheckAhead, want.Warn = !req.Standby, req.AcceptEnd, req.Jobs > 1, req.Warn
+	want.WholeSegments = a.files.Discards()
 	if want.HotStandby = want.HotStandby && req.Standby; want.Label != nil && hand.Sources.HasArchive() {
 		a.noteLaterBackups(want)
 	}

@@ -8,8 +8,10 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/replay"
+	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/replay/tablespace"
+	"github.com/pgahead/pgahead/internal/repo/walsource"
 )
 
 // restore does all but give pg_control its name.
@@ -42,6 +44,19 @@ func (a *attempt) restore(outer context.Context) error {
 	}
 	a.result.BeforeStart = a.beforeStart()
 	return context.Cause(ctx)
+}
+
+// strategy reads a compressed stream twice only if that saves many writes. The pages
+// that the WAL changes take about as many bytes as the WAL, at most.
+func (a *attempt) strategy(ctx context.Context) basefiles.Strategy {
+	if a.backup == nil || a.backup.Seekable() || a.req.RestoreCommand != "" {
+		return basefiles.WALFirst
+	}
+	inv, _ := walsource.TakeInventory(ctx, a.req.Engine, a.req.Archive, a.archive) // replay meets any error again
+	if len(inv.Names) == 0 || inv.SegmentSize != 0 && inv.BytesFrom(a.info.Start) <= max(a.info.Bytes, a.info.StoredBytes)/4 {
+		return basefiles.BackupFirst
+	}
+	return basefiles.WALFirst
 }
 
 // recover replays the WAL, or takes the steps that an earlier run has left.

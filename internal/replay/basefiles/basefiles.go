@@ -82,8 +82,8 @@ type Config struct {
 // Totals describe all of a backup, wanted or not.
 type Totals struct {
 	Files, Bytes int64
-	// Unchecked counts the files that the repository has no checksum for.
-	Unchecked int64
+	// Unchecked names, under Discard, the files that the repository has no checksum for.
+	Unchecked []string
 }
 
 // Set is the files of one backup on their way into a directory.

@@ -61,8 +61,8 @@ func (l *layer) want(ctx context.Context, e repo.Entry) (bool, error) {
 		return false, l.makeDir(e.Path)
 	}
 	l.Totals.Files, l.Totals.Bytes = l.Totals.Files+1, l.Totals.Bytes+e.Size
-	if e.Unchecked && e.Size > 0 {
-		l.Totals.Unchecked++
+	if e.Unchecked && e.Size > 0 && l.Discards() {
+		l.Totals.Unchecked = append(l.Totals.Unchecked, e.Path)
 	}
 	if err := l.makeDir(path.Dir(e.Path)); err != nil {
 		return false, err

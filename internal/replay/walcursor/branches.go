@@ -82,14 +82,15 @@ func (s *Start) lastCommitBefore(ctx context.Context, h wal.History, from, to wa
 		if !s.sources.Holds(ctx, h.At(start+size-1), start) && start > from {
 			break
 		}
-		if found := log.lastCommitIn(ctx, max(start, from), min(start+2*size, to)); !found.IsZero() {
+		if found := log.LastCommitIn(ctx, max(start, from), min(start+2*size, to)); !found.IsZero() {
 			return found
 		}
 	}
 	return time.Time{}
 }
 
-func (l Log) lastCommitIn(ctx context.Context, from, to wal.LSN) (last time.Time) {
+// LastCommitIn returns the time of the last commit that can be read in a stretch, or zero.
+func (l Log) LastCommitIn(ctx context.Context, from, to wal.LSN) (last time.Time) {
 	opt := l.options(from, 0)
 	opt.Seek, opt.Flushed = true, func() wal.LSN { return to }
 	r, err := wal.NewReader(l.Engine, l.Source, opt)

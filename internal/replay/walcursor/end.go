@@ -150,7 +150,15 @@ func (c *Cursor) doubts(ctx context.Context) (doubts []error, highest wal.Timeli
 	if folder := evidence.StaleFolder; folder != "" && c.req.Archiving && !c.req.Standby && c.req.Label != nil {
 		add("the archive %s holds no WAL of this backup's time or later, though this cluster had archive_mode on. Check that it is this cluster's archive, and up to date", folder)
 	}
-	if name := evidence.Unfinished; name != "" && !c.req.Follow {
+	// A copy of a segment that was in use ends in zeros, or where a recycled page begins.
+	tail := c.reader.Tail()
+	switch name := evidence.Unfinished; {
+	case name == "" || c.req.Follow:
+	case tail.Cause == wal.CauseInvalid && tail.Abandoned == 0 && walfmt.PageStart(c.End) != c.End:
+		add("%s was archived as complete, and ends in a record that is damaged", name)
+	case c.req.WholeSegments:
+		add("%s was archived as complete, and its WAL ends in the middle", name)
+	default:
 		c.req.warnf("the WAL ends in the middle of the archive's %s. That is right if the file is a copy of an unfinished segment. If the server archived it, it is damaged", name)
 	}
 	if fork := log.History[len(log.History)-1]; c.req.ArchiveRecovery && c.End < fork.Start {

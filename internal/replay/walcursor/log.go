@@ -40,6 +40,21 @@ func (l Log) options(start wal.LSN, retain int) wal.Options {
 	}
 }
 
+// ReadOn reads all records from a position on, and returns where and why that ended.
+func (l Log) ReadOn(ctx context.Context, from wal.LSN) (wal.LSN, error) {
+	opt := l.options(from, 0)
+	opt.Seek = true
+	r, err := wal.NewReader(l.Engine, l.Source, opt)
+	if err != nil {
+		return from, err
+	}
+	defer r.Close()
+	for err == nil {
+		_, err = r.Next(ctx)
+	}
+	return max(from, r.Tail().Resume), err
+}
+
 // LastTimeline is the timeline on which the history ends.
 func (l Log) LastTimeline() wal.Timeline { return l.History[len(l.History)-1].Timeline }
 

@@ -41,6 +41,8 @@ type Request struct {
 	// Archiving says that the cluster was set up to archive its WAL.
 	Archiving bool
 
+	// WholeSegments makes no allowance for an unfinished segment under a whole one's name.
+	WholeSegments bool
 	// Reached lists positions that the WAL is known to have got to.
 	Reached []Witness
 

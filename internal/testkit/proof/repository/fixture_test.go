@@ -38,7 +38,11 @@ type site struct {
 }
 
 func newSite(t *testing.T, settings ...string) *site {
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Small: true, Settings: settings})
+	return startSite(t, pgtest.Options{Small: true, Settings: settings})
+}
+
+func startSite(t *testing.T, o pgtest.Options) *site {
+	c := pgtest.New(t, pgtest.Newest(t), o)
 	s := &site{cluster: c, backups: pgtest.Dir(t), archive: c.Archive()}
 	c.Start()
 	c.Exec("create table marks (name text)")
@@ -94,7 +98,13 @@ type summary struct {
 		Paths     []string `json:"outside_paths"`
 		Obstacles []string
 	}
-	Error struct{ Kind, Message string }
+	Passed      bool
+	Recoverable time.Time `json:"recoverable_time"`
+	Findings    []struct{ Kind, Message string }
+	Safe        []struct{ Backup string }
+	Unchecked   []string
+	TempBytes   int64 `json:"temp_bytes"`
+	Error       struct{ Kind, Message string }
 
 	output string
 }
