@@ -126,7 +126,7 @@ func (f *File) targetsClash(lines []line) bool {
 // Set adds lines that are ours until they are withdrawn.
 func (f *File) Set(set ...conf.Setting) {
 	for _, s := range set {
-		f.lines = slices.DeleteFunc(f.lines, func(l line) bool { return l.owner == ours && l.Name == s.Name })
+		f.lines = slices.DeleteFunc(f.lines, func(l line) bool { return l.replaceable() && l.Name == s.Name })
 		f.lines = append(f.lines, line{s, s.Line() + "\n", ours})
 	}
 }
@@ -145,18 +145,22 @@ func (f *File) SetForGood(set ...conf.Setting) {
 // Withdraw takes out our lines for these parameters.
 func (f *File) Withdraw(names ...string) {
 	f.lines = slices.DeleteFunc(f.lines, func(l line) bool {
-		return l.owner == ours && slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, l.Name) })
+		return l.replaceable() && slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, l.Name) })
 	})
 }
 
 // WithdrawAll takes out all our lines, and those that the earlier release left.
 func (f *File) WithdrawAll() { f.drop(false, func(_ int, l line) bool { return l.owner != user }) }
 
-// Owns reports whether the file's last line for a parameter is one that Set added.
+// Owns reports whether the file's last line for a parameter is pgahead's to replace.
 func (f *File) Owns(name string) bool {
 	l, _ := inForce(f.lines, name)
-	return l.owner == ours
+	return l.replaceable()
 }
+
+// replaceable includes the earlier release's command, which kills a standby whose
+// folder has gone. Its empty targets may still be needed: see drop.
+func (l line) replaceable() bool { return l.owner == ours || l.owner == earlier && !l.IsTarget() }
 
 func inForce(lines []line, name string) (line, bool) {
 	for _, l := range slices.Backward(lines) {

@@ -4,6 +4,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 // autoSettings lists what a running server reads from postgresql.auto.conf.
@@ -119,4 +121,15 @@ func TestArchiveMode(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestFirstReleasesCommandIsReplaced(t *testing.T) {
+	t.Parallel()
+	s := storyOn(t, pgtest.Newest(t))
+	archive, ours := s.archiveUpTo(t, "c"), standbyOf(t, s.base)
+	ours.WriteFile("postgresql.auto.conf",
+		`restore_command = 'a=''`+archive+`''; p=%p; [ -d "$a" ] || exit 126; a=$a/%f; cp $a $p'`+"\n")
+	says(t, pgahead(t, ours, 0), "Rewrote restore_command")
+	must(t, os.RemoveAll(archive))
+	standsBy(t, ours, upTo("c"))
 }
