@@ -87,7 +87,7 @@ Exit status:
   0  done, or nothing to do
   1  the check ran and found damage or differences
   2  refused or misused; nothing was changed
-  3  stopped or failed part-way; PostgreSQL can still recover the directory`,
+  3  stopped or failed part-way; the same command can go on from there`,
 		Example: `  pgahead demo
   pgahead recover -D "$PGDATA"`,
 		Version:       describeVersion(),

@@ -118,6 +118,9 @@ func (j *journal) read(r io.Reader) error {
 		} else if err == nil {
 			err = json.Unmarshal(line, &e)
 		}
+		if err == nil && j.backup == nil && (e.File != "" || e.Stage == stageLaid || e.Stage == stageMerged) {
+			err = errors.New("it names no backup")
+		}
 		if err != nil {
 			return err
 		}
