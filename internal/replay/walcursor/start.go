@@ -269,7 +269,15 @@ func (s *Start) checkTargetAhead(ctx context.Context) error {
 	case t.Kind != target.Time || t.Time.Sub(began) > 2*time.Second: // a checkpoint's time is in whole seconds
 		return nil
 	}
-	last := s.lastCommitBefore(ctx, s.Log.History, 0, s.Checkpoint.Redo)
+	// A mere suspicion is not worth taking older files out of the archive. The first
+	// segment is needed anyway, and shows whether a fetch does that.
+	from, first := wal.LSN(0), s.req.Control.SegmentSize.Start(s.Checkpoint.Redo)
+	if !began.After(t.Time) && s.sources.Fetches() {
+		if s.sources.Archives(ctx, s.Log.History.At(s.Checkpoint.Redo), first); s.sources.Consumes() {
+			from = first
+		}
+	}
+	last := s.lastCommitBefore(ctx, s.Log.History, from, s.Checkpoint.Redo)
 	switch {
 	case last.IsZero() && !began.After(t.Time):
 		s.MayHavePassed = true

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -43,6 +45,14 @@ func TestCommandThatConsumesItsFiles(t *testing.T) {
 				serves(t, ours, upTo(tc.last))
 			})
 		}
+		parallel(t, "a time just after the backup", func(t *testing.T) {
+			staged := copyDir(t, s.archive)
+			before := slices.DeleteFunc(segments(t, staged, 1), func(path string) bool { return filepath.Base(path) >= s.firstSegment(t) })
+			recoverIt(t, restored(t, s.base, moving(staged)), promote, "--target-time", s.at["a"].time)
+			if older := before[len(before)-1]; !exists(older) {
+				t.Errorf("%s was taken, though it is older than the backup", older)
+			}
+		})
 		parallel(t, "archive_mode=always", func(t *testing.T) {
 			ours := restored(t, s.base, moving(s.archiveUpTo(t, "c")), "archive_mode=always")
 			pgahead(t, ours, 3, "--target-name=nowhere")
