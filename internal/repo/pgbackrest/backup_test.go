@@ -182,14 +182,14 @@ type form struct {
 	debian              bool // the distribution's older pgBackRest, with PostgreSQL 15
 }
 
-var layouts = map[string][]string{"files": nil, "bundles": {"repo1-bundle=y"}, "blocks": inBlocks}
+var layouts = map[string][]string{"files": nil, "hardlinks": {"repo1-hardlink=y"}, "bundles": {"repo1-bundle=y"}, "blocks": inBlocks}
 
 // forms returns a few that cover each choice once, or with PGAHEAD_SOAK all.
 func forms() []form {
-	if os.Getenv("PGAHEAD_SOAK") == "" {
+	if !pgtest.Soak() {
 		return []form{{"gz", "blocks", true, 6, false}, {"lz4", "files", false, 5, false}, {"bz2", "bundles", true, 5, true}, {"none", "blocks", false, 5, false}}
 	}
-	var all []form
+	all := []form{{"lz4", "hardlinks", false, 5, false}}
 	for _, compression := range []string{"none", "gz", "lz4", "zst", "bz2"} {
 		for _, layout := range []string{"files", "bundles", "blocks"} {
 			all = append(all, form{compression, layout, false, 5, false}, form{compression, layout, true, 6, false})
@@ -199,6 +199,12 @@ func forms() []form {
 		}
 	}
 	return all
+}
+
+// leaveUnfinished leaves a full backup that the next one resumes.
+func (s *site) leaveUnfinished(t *testing.T) {
+	s.scribble(t, 1000)
+	must(t, os.Remove(filepath.Join(s.stanza.Repo, "backup/main", s.backup(t, "full"), manifestFile)))
 }
 
 func oldProgram(t *testing.T) string {
@@ -225,12 +231,18 @@ func TestForms(t *testing.T) {
 			s := newSite(t, pg, program, settings...)
 			s.begin(t, create...)
 			var labels []string
-			for round, kind := range []string{"full", "incr"} {
+			kinds := []string{"full", "incr"}
+			if pgtest.Soak() {
+				if s.leaveUnfinished(t); f.layout == "blocks" {
+					kinds = append(kinds, "incr", "diff", "incr", "incr", "incr")
+				}
+			}
+			for round, kind := range kinds {
 				s.scribble(t, 10*i+round)
 				labels = append(labels, s.backup(t, kind, "--archive-copy"))
 			}
 			s.Stop()
-			s.compare(t, s.open(t), labels[1])
+			s.compare(t, s.open(t), labels[len(labels)-1])
 			s.compareInfo(t)
 			s.compareWAL(t, 0)
 			s.testDamage(t, labels, "extra6")

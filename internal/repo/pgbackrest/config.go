@@ -148,12 +148,14 @@ func (c *config) parse(path, text string) error {
 		key, text, isEntry := strings.Cut(line, "=")
 		origin := fmt.Sprintf("line %d of %s", n, path)
 		switch {
+		case strings.Contains(line, "\r"):
+			return fmt.Errorf("%s has a carriage return within it: save the file with Unix line ends", origin)
 		case line == "" || line[0] == '#':
 		case line[0] == '[' && len(line) > 2 && line[len(line)-1] == ']':
 			if section = line[1 : len(line)-1]; c.sections[section] == nil {
 				c.sections[section] = options{}
 			}
-		case line[0] == '[' || !isEntry || key == "" || strings.Contains(line, "\r"):
+		case line[0] == '[' || !isEntry || key == "":
 			return fmt.Errorf("%s is not [section], name=value or a comment that begins with #", origin)
 		case section == "":
 			return fmt.Errorf("%s comes before any [section]", origin)

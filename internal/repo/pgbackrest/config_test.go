@@ -115,6 +115,7 @@ func TestConfigurationRefused(t *testing.T) {
 		"repo1-path,no value":                      {files: global("repo1-path=")},
 		"repo1-path,quotes":                        {files: global(`repo1-path="/x"`)},
 		"line 2,is not [section]":                  {files: global("repo1-cipher-pass sesame")},
+		"line 1,carriage return":                   {files: files{mainFile: "# ours\r[global]\rrepo1-path=/x\r"}},
 		"line 1,before any":                        {files: files{mainFile: "repo1-cipher-pass=sesame"}},
 		"several stanzas,one,two":                  {files: global("[one]", "[two:backup]")},
 		"holds no stanza":                          {files: global("repo1-path=@")},

@@ -119,7 +119,10 @@ func (s *site) testDamage(t *testing.T, labels []string, large string) {
 		b, err := s.open(t).Open(t.Context(), labels[len(labels)-1])
 		must(t, err)
 		if set, e := find(t, b, large); e.mapSize != 0 {
-			older := set.store.Locate(set.object(e, 0, 0))
+			r := set.openBlocks(t.Context(), e, nil).(*blockReader)
+			r.Close()
+			oldest := slices.MinFunc(r.supers, func(a, b superBlock) int { return int(a.reference) - int(b.reference) })
+			older := set.store.Locate(set.superExtent(e, oldest).object)
 			harms["emptied"].apply(t, older)
 			_, err = walked(t.Context(), b, 1<<20, everything, nil)
 			wantDamage(t, err, older)
