@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -101,6 +102,8 @@ func TestInfoRefused(t *testing.T) {
 
 func FuzzManifest(f *testing.F) {
 	f.Add(someManifest)
+	f.Add(someManifest + "pg_data/\xff={\"size\":0}")
+	within := func(name string) bool { return filepath.IsLocal(name) && filepath.Clean(name) == name }
 	f.Fuzz(func(t *testing.T, text string) {
 		m, err := parseManifest("manifest", sealed(text))
 		if err != nil {
@@ -108,7 +111,7 @@ func FuzzManifest(f *testing.F) {
 		}
 		b := &backupSet{manifest: m}
 		for _, e := range m.entries {
-			if x := b.extent(&e); !fs.ValidPath(e.path) || !fs.ValidPath(x.object) || x.offset < 0 || e.size < 0 || e.mode&^(fs.ModePerm|fs.ModeDir) != 0 {
+			if x := b.extent(&e); !within(e.path) || !within(x.object) || x.offset < 0 || e.size < 0 || e.mode&^(fs.ModePerm|fs.ModeDir) != 0 {
 				t.Errorf("%+v is at %+v", e, x)
 			}
 		}
