@@ -12,6 +12,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/pg/slru"
+	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/clusterstate"
 	"github.com/pgahead/pgahead/internal/replay/datafiles"
@@ -44,6 +45,9 @@ type Config struct {
 	// Wants and Damaged are the page store's.
 	Wants   func(wal.Relation) bool
 	Damaged func(*pagestore.PageError)
+	// Admit, if set, sees each record before it is replayed, with the outcome of one that
+	// ends a transaction. It returns false to pass over the record.
+	Admit func(*wal.Record, *xact.Outcome) bool
 
 	Progress func(Progress) // may be nil
 	Warn     func(message string)
@@ -88,6 +92,8 @@ type Report struct {
 	HeldBackInBackup bool
 	// Flushed says that a Scratch replay has written all that it applied.
 	Flushed bool
+	// Counters are the next transaction and multixact after a Scratch replay.
+	Counters control.Checkpoint
 	// Began says that replay got under way, so that an error is no refusal.
 	Began bool
 }
@@ -170,6 +176,9 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	report.HeldBackInBackup = r.holdback.holding && !r.holdback.mark.Consistent
 	if stop := r.cursor.Stop; (stop == walcursor.AtSignal || stop == walcursor.AtDelay) && !dir.Standby {
 		report.Unchecked, report.Trouble = true, r.trouble
+	}
+	if cfg.Scratch {
+		report.Counters = r.state.Shutdown(r.cursor.End)
 	}
 	if ending == Promoted {
 		report.Timeline = r.dir.Current.Timeline
@@ -302,6 +311,9 @@ func (r *replayer) take(ctx context.Context, rec *wal.Record) error {
 }
 
 func (r *replayer) apply(ctx context.Context, rec *wal.Record) error {
+	if r.cfg.Admit != nil && !r.cfg.Admit(rec, &r.cursor.Outcome) {
+		return nil
+	}
 	if len(r.storage.copies) > 0 {
 		if err := r.storage.checkCopySources(rec); err != nil {
 			return err

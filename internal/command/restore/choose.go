@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
 	"github.com/pgahead/pgahead/internal/repo"
@@ -138,7 +139,12 @@ func (p Point) roughly() (goal target.Target, slack time.Duration, err error) {
 // this backup, if an older one is left to try.
 func (a *attempt) checkFit(ctx context.Context) error {
 	goal, history := a.hand.Settings.Target, a.start.Log.History
-	byRecord := goal.Kind == target.XID || goal.Kind == target.Name
+	// A transaction that had not begun at the backup's checkpoint is in no earlier WAL.
+	begun := goal.Kind == target.XID && goal.XID.Precedes(wal.XID(a.start.Checkpoint.NextXID))
+	if begun && (a.hasOlder || a.to.scratch) && !a.to.journal.chosen && a.hasEnded(ctx, goal.XID) {
+		return misfit{failure.TargetPassed.Errorf("transaction %d ended before the backup %s did. Only an older backup can reach it", goal.XID, a.info.Label)}
+	}
+	byRecord := begun || goal.Kind == target.Name
 	surelyAfter := goal.Kind == target.None || goal.Kind == target.Immediate ||
 		goal.Kind == target.Time && !a.info.Ended.IsZero() && goal.Time.After(a.info.Ended.Add(2*time.Second)) ||
 		goal.Kind == target.LSN && a.info.End != 0 && goal.LSN >= a.info.End
@@ -173,6 +179,12 @@ func (a *attempt) checkFit(ctx context.Context) error {
 		return misfit{fmt.Errorf("the target (%s) is not in the WAL after it", goal)}
 	}
 	return nil
+}
+
+// hasEnded reports whether the backup's own pg_xact shows that a transaction is over.
+func (a *attempt) hasEnded(ctx context.Context, xid wal.XID) bool {
+	status, err := slru.NewReader(a.req.Engine, a.to.path).Status(ctx, xid)
+	return err == nil && (status == slru.Committed || status == slru.Aborted)
 }
 
 // asMisfit marks the errors of walcursor.FindStart that an older backup may not have.

@@ -50,7 +50,9 @@ func (c *Cluster) openFork(name string, files wal.Relation, kind wal.Fork) (*for
 		},
 	}
 	var err error
-	if c.options.Forks != nil {
+	if c.partial != nil && !c.partial.Has(files) {
+		err = ErrNotExtracted
+	} else if c.options.Forks != nil {
 		var content *io.SectionReader
 		if content, err = c.options.Forks(files, kind); err == nil {
 			f.blocks, f.file = blocksIn(content.Size()), c.pool.OpenContent(f.path(0), content, options)
@@ -97,7 +99,7 @@ func (c *Cluster) mainFork(rel *catalog.Relation) wal.Fork {
 
 // missingFile returns an error if a relation should have a file and has none.
 func (c *Cluster) missingFile(rel *catalog.Relation) error {
-	if rel.Files.File == 0 || rel.Temporary {
+	if rel.Files.File == 0 || rel.Temporary || c.partial != nil && (rel.Unlogged || !c.partial.Has(rel.Files)) {
 		return nil
 	}
 	path := c.dir.ForkPath(rel.Files, c.mainFork(rel), 0)

@@ -53,7 +53,7 @@ func (c *Cluster) List(ctx context.Context, database string) ([]Database, error)
 	if err == nil && database != "" {
 		databases = make([]catalog.Database, 1)
 		databases[0], err = c.database(ctx, database)
-	} else if err == nil {
+	} else if err == nil && c.partial == nil { // at a moment in the WAL, one may be half made
 		err = c.noteUnlisted(databases)
 	}
 	if err != nil {
@@ -137,6 +137,14 @@ type sizes map[wal.Relation]int64
 // measure adds a database's files in one tablespace. Unlike a walk of the whole
 // directory, it is not stopped by another tablespace that is not mounted.
 func (c *Cluster) measure(s sizes, space, database wal.OID) error {
+	if c.partial != nil {
+		for rel, bytes := range c.partial.Sizes {
+			if rel.Tablespace == space && rel.Database == database {
+				s[rel] = bytes
+			}
+		}
+		return nil
+	}
 	dir := c.dir.DatabasePath(space, database)
 	entries, err := os.ReadDir(c.dir.Join(dir))
 	names := map[string]bool{}

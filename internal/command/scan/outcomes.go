@@ -19,6 +19,7 @@ type outcomes struct {
 	ctx    context.Context
 	reader *slru.Reader
 	limits *control.Checkpoint
+	guess  bool // see Partial.Unreplayed
 
 	last          page.XID // rows mostly come in runs from one transaction
 	lastCommitted bool
@@ -26,12 +27,12 @@ type outcomes struct {
 }
 
 func (c *Cluster) newOutcomes(ctx context.Context) *outcomes {
-	return &outcomes{ctx: ctx, reader: slru.NewReader(c.options.Engine, c.dir.Path), limits: &c.dir.Control.Copy}
+	return &outcomes{ctx: ctx, reader: slru.NewReader(c.options.Engine, c.dir.Path), limits: &c.dir.Control.Copy, guess: c.partial != nil && c.partial.Unreplayed}
 }
 
 func (o *outcomes) Committed(xid page.XID) (bool, error) {
-	if xid == o.last {
-		return o.lastCommitted, nil
+	if xid == o.last || o.guess {
+		return o.lastCommitted || o.guess, nil
 	}
 	if next := page.XID(o.limits.NextXID); !xid.Precedes(next) {
 		return false, fmt.Errorf("it names transaction %d, but the cluster's next is %d", xid, next)
@@ -45,6 +46,9 @@ func (o *outcomes) Committed(xid page.XID) (bool, error) {
 }
 
 func (o *outcomes) Updater(multi uint32) (_ page.XID, err error) {
+	if o.guess {
+		return 0, nil
+	}
 	m, next := slru.Multi(multi), slru.Multi(o.limits.NextMulti)
 	if m == 0 || !m.Precedes(next) {
 		return 0, fmt.Errorf("it names multixact %d, but the cluster's next is %d", m, next)

@@ -143,7 +143,9 @@ func (p *Plan) findParts(ctx context.Context) error {
 		} else if why != "" {
 			return fmt.Errorf("%s, a part of %s, %s; scan the other parts by their own names", p.name(rel), p.name(p.table), why)
 		}
-		if rel.Unlogged && p.cluster.crashed {
+		if rel.Unlogged && p.cluster.partial != nil {
+			return fmt.Errorf("%s is unlogged, so neither a backup nor the WAL has its rows", p.name(rel))
+		} else if rel.Unlogged && p.cluster.crashed {
 			p.cluster.options.Warn("%s is unlogged, so the crash has emptied it", p.name(rel))
 		}
 		p.parts = append(p.parts, &part{rel: rel, heapRow: shape{layout: catalog.Layout(rel.Columns)}})

@@ -90,6 +90,9 @@ var errChanged = errors.New("changed during the scan, so the output cannot be tr
 // checkUnchanged fails if a server or a recovery has begun since Open. Taking
 // the directory's lock would keep them out, but that is a write.
 func (c *Cluster) checkUnchanged() error {
+	if c.partial != nil {
+		return nil
+	}
 	now, err := control.Read(c.dir.Path)
 	if err != nil {
 		return err

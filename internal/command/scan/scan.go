@@ -70,6 +70,7 @@ type Cluster struct {
 	pool    *bufpool.Pool
 	// crashed means that a server would empty the unlogged relations.
 	crashed bool
+	partial *Partial // nil for a whole directory
 
 	catalogReads readstream.Stats
 	damage       []string // of the catalogs, and missing files
@@ -79,24 +80,32 @@ type Cluster struct {
 // Open checks that dir is stopped, has no WAL to replay and links to no other
 // cluster's files. The caller must close the result.
 func Open(ctx context.Context, dir *datadir.Dir, o Options) (*Cluster, error) {
+	c := newCluster(dir, o)
+	err := c.checkReplayed(ctx)
+	if err == nil {
+		err = tablespace.CheckOwn(ctx, dir)
+	}
+	if err == nil {
+		err = c.openPool()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func newCluster(dir *datadir.Dir, o Options) *Cluster {
 	o.Memory = min(max(cmp.Or(o.Memory, mostMemory), leastMemory), mostMemory)
 	o.Jobs = cmp.Or(o.Jobs, runtime.GOMAXPROCS(0))
 	if o.Warn == nil {
 		o.Warn = func(string, ...any) {}
 	}
-	c := &Cluster{dir: dir, options: o, noted: map[string]bool{}, crashed: dir.Control.State != control.ShutDown}
-	err := c.checkReplayed(ctx)
-	if err == nil {
-		err = tablespace.CheckOwn(ctx, dir)
-	}
-	if err != nil {
-		return nil, err
-	}
-	size := max(o.Memory/8, leastMemory/2)
-	if c.pool, err = bufpool.New(o.Engine, bufpool.Config{Size: int(size)}); err != nil {
-		return nil, err
-	}
-	return c, nil
+	return &Cluster{dir: dir, options: o, noted: map[string]bool{}, crashed: dir.Control.State != control.ShutDown}
+}
+
+func (c *Cluster) openPool() (err error) {
+	c.pool, err = bufpool.New(c.options.Engine, bufpool.Config{Size: int(max(c.options.Memory/8, leastMemory/2))})
+	return err
 }
 
 // Close frees the buffers.
@@ -172,7 +181,7 @@ func (c *Cluster) database(ctx context.Context, name string) (catalog.Database, 
 	}
 	var names []string
 	for _, db := range databases {
-		if db.Name == name && db.HalfDropped {
+		if db.Name == name && db.HalfDropped && (c.partial == nil || c.partial.Undropped != db.OID) {
 			return db, fmt.Errorf("database %q was being dropped, and its files cannot be trusted", name)
 		} else if db.Name == name {
 			return db, nil
