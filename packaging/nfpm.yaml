@@ -10,7 +10,7 @@ homepage: https://github.com/pgahead/pgahead
 license: PostgreSQL
 description: |-
   Recover, check and read PostgreSQL data directories
-  pgahead replays the WAL of a stopped PostgreSQL 15 to 18 cluster in page
+  pgahead replays the WAL of a stopped PostgreSQL 15 to 19 cluster in page
   order, and leaves the same bytes as the server's own recovery.
 contents:
   - src: dist/stage/pgahead/pgahead

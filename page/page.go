@@ -1,7 +1,7 @@
 // Package page reads and checks PostgreSQL's 8 kB data pages.
 //
 // Every relation fork is an array of pages with one layout, which has been
-// the same from PostgreSQL 15 to 18. Numbers are little-endian.
+// the same from PostgreSQL 15 to 19. Numbers are little-endian.
 //
 //	0      8          10      12      14      16        18        20          24
 //	+------+----------+-------+-------+-------+---------+---------+-----------+

@@ -1,5 +1,5 @@
 // Package recovery replays the WAL of a stopped PostgreSQL data directory: a
-// crashed cluster, a restored base backup or a standby, of version 15 to 18.
+// crashed cluster, a restored base backup or a standby, of version 15 to 19.
 //
 // It makes two promises. The files end up with the same bytes as after the
 // server's own recovery, except for free space maps. And wherever a run stops,

@@ -109,7 +109,7 @@ func (r *Reader) gatherPages(ctx context.Context, first []byte, length int) (raw
 		h, size := walfmt.Header(r.page), walfmt.HeaderSize(r.at, uint32(r.opt.SegmentSize))
 		n := min(remaining, walfmt.PageSize-size)
 		switch {
-		case h.Info()&walfmt.Overwrites != 0:
+		case h.Overwrites():
 			return nil, 0, nil
 		case h.Info()&walfmt.Continues == 0 || int(h.Remaining()) != remaining:
 			return nil, 0, invalidf("the page at %s does not continue the record at %s", r.at, start)

@@ -1,4 +1,4 @@
-// Package wal reads the write-ahead log of PostgreSQL 15 to 18.
+// Package wal reads the write-ahead log of PostgreSQL 15 to 19.
 //
 // The log is one sequence of bytes, addressed by LSN and cut into segment
 // files, and those into 8 kB pages. Records start on 8-byte boundaries and run

@@ -87,10 +87,13 @@ func (f *feed) checkIdentity(ctx context.Context, s *segmentFile) error {
 // identify refuses a segment whose long header is not of the expected cluster.
 func (o *Options) identify(h walfmt.Header, path string) error {
 	systemID, segmentSize, pageSize := h.Cluster()
+	newest := walfmt.Magic(uint8(NewestVersion))
 	var problem string
 	switch {
 	case walfmt.VersionOf(h.Magic()) == 0 && h.Magic()>>8 >= 0xD0 && h.Magic()>>8 <= 0xD2 && o.SystemID != systemID:
 		problem = fmt.Sprintf("its magic number %04X is of a PostgreSQL other than %d to %d", h.Magic(), OldestVersion, NewestVersion)
+	case h.Magic() > newest && h.Magic() < newest+16: // a later build of the newest version
+		problem = fmt.Sprintf("its magic number %04X is later than PostgreSQL %d's %04X, and needs a newer pgahead", h.Magic(), NewestVersion, newest)
 	case walfmt.VersionOf(h.Magic()) == 0:
 		return nil // damage, which the page checks report
 	case o.SystemID != 0 && systemID != o.SystemID:

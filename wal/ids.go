@@ -25,7 +25,7 @@ type Version uint8
 // The versions whose WAL this package reads.
 const (
 	OldestVersion Version = 15
-	NewestVersion Version = 18
+	NewestVersion Version = 19
 )
 
 // Relation names the files of a table, index or sequence.

@@ -285,7 +285,7 @@ func (r *Reader) checkPage(h walfmt.Header, lsn LSN, path string) error {
 	switch {
 	case r.magic == 0 || h.Magic() != r.magic:
 		return invalidf("the page at %s has the magic number %04X", lsn, h.Magic())
-	case h.Info()&^walfmt.AllFlags != 0 || long != (h.Info()&walfmt.Long != 0):
+	case !h.FlagsKnown() || long != (h.Info()&walfmt.Long != 0):
 		return invalidf("the page at %s has the flags %04X", lsn, h.Info())
 	case tli != r.timeline && (tli < r.timeline || !r.opt.History.admits(tli)):
 		return invalidf("the page at %s is of timeline %d", lsn, tli)

@@ -80,7 +80,7 @@ func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "pgahead",
 		Short: "Recover, check and read PostgreSQL data directories",
-		Long: `pgahead replays the WAL of a stopped PostgreSQL 15 to 18 cluster faster than the
+		Long: `pgahead replays the WAL of a stopped PostgreSQL 15 to 19 cluster faster than the
 server does, to the same bytes. It also checks, exports, benchmarks and tunes.
 
 Exit status:

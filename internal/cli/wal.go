@@ -23,7 +23,7 @@ func walCommand(*app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "wal",
 		Short: "List, measure and check WAL",
-		Long: `List, measure and check the WAL of PostgreSQL 15 to 18.
+		Long: `List, measure and check the WAL of PostgreSQL 15 to 19.
 
 ` + walPathHelp,
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
+	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -26,7 +27,6 @@ import (
 const (
 	pagesPerSegment   = 32
 	xactsPerPage      = page.Size * 4
-	offsetsPerPage    = page.Size / 4
 	timestampsPerPage = page.Size / 10
 	memberGroupSize   = 20 // four bytes of flags and four transaction ids
 	membersPerPage    = page.Size / memberGroupSize * 4
@@ -83,7 +83,7 @@ func (v *view) resetUnlogged() {
 
 func (v *view) trim() error {
 	next := v.dir.Control.Copy
-	if xid := uint32(next.NextXID); xid%xactsPerPage != 0 {
+	if xid := uint64(uint32(next.NextXID)); xid%xactsPerPage != 0 {
 		p, err := v.edit(xactDir, xid/xactsPerPage)
 		if err != nil {
 			return err
@@ -100,9 +100,9 @@ func (v *view) trim() error {
 			clear(p[group*memberGroupSize+4+next.NextMultiOffset%4*4:])
 		}
 	}
-	p, err := v.edit(offsetsDir, next.NextMulti/offsetsPerPage)
+	p, err := v.edit(offsetsDir, uint64(next.NextMulti)/v.multis().OffsetsPerPage())
 	if p != nil {
-		clear(p[next.NextMulti%offsetsPerPage*4:])
+		clear(v.multis().Entry(p[:], slru.Multi(next.NextMulti)))
 	}
 	return err
 }
@@ -111,24 +111,31 @@ func (v *view) trim() error {
 // multixact that comes next.
 func (v *view) forgetNextMultixact() error {
 	next := v.dir.Control.Copy
-	p, err := v.edit(offsetsDir, next.NextMulti/offsetsPerPage)
+	multis, multi := v.multis(), slru.Multi(next.NextMulti)
+	p, err := v.edit(offsetsDir, uint64(multi)/multis.OffsetsPerPage())
 	if p == nil {
 		return err
 	}
-	if at := next.NextMulti % offsetsPerPage * 4; le.Uint32(p[at:]) == next.NextMultiOffset {
-		le.PutUint32(p[at:], 0)
+	if multis.Offset(p[:], multi) == next.NextMultiOffset {
+		multis.SetOffset(p[:], multi, 0)
 	}
-	return v.dropUnusedPage(offsetsDir, next.NextMulti, offsetsPerPage)
+	return v.dropUnusedPage(offsetsDir, uint64(multi), multis.OffsetsPerPage())
 }
 
-func segmentPath(dir string, number uint32) string {
-	return fmt.Sprintf("%s/%04X", dir, number/pagesPerSegment)
+func (v *view) multis() slru.MultiLayout { return slru.MultiLayoutOf(v.dir.Control.Version) }
+
+func (v *view) segmentPath(dir string, number uint64) string {
+	digits := 4
+	if dir == membersDir {
+		digits = v.multis().MemberDigits()
+	}
+	return fmt.Sprintf("%s/%0*X", dir, digits, number/pagesPerSegment)
 }
 
 // edit takes a page's segment into memory and returns the page there, or nil if
 // it does not exist.
-func (v *view) edit(dir string, number uint32) (*page.Page, error) {
-	it, start := v.items[segmentPath(dir, number)], int64(number%pagesPerSegment)*page.Size
+func (v *view) edit(dir string, number uint64) (*page.Page, error) {
+	it, start := v.items[v.segmentPath(dir, number)], int64(number%pagesPerSegment)*page.Size
 	if it == nil || it.size < start+page.Size || it.size > pagesPerSegment*page.Size {
 		return nil, nil
 	}
@@ -146,10 +153,10 @@ func (v *view) edit(dir string, number uint32) (*page.Page, error) {
 
 // dropUnusedPage cuts off the page that the next id would be the first on, if
 // it is all zeros and the last in its segment.
-func (v *view) dropUnusedPage(dir string, next, perPage uint32) error {
+func (v *view) dropUnusedPage(dir string, next, perPage uint64) error {
 	number := next / perPage
 	p, err := v.edit(dir, number)
-	path, start := segmentPath(dir, number), int64(number%pagesPerSegment)*page.Size
+	path, start := v.segmentPath(dir, number), int64(number%pagesPerSegment)*page.Size
 	if p == nil || next%perPage != 0 || v.items[path].size != start+page.Size || !p.IsZero() {
 		return err
 	}

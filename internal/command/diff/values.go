@@ -43,7 +43,7 @@ func (v *view) oldestXID() wal.XID {
 	c := v.dir.Control.Copy
 	from, last := uint32(c.OldestXID)/slru.StatusesPerSegment, uint32(c.NextXID)/slru.StatusesPerSegment
 	for segment := from; ; segment = (segment + 1) % segments {
-		switch present := v.items[segmentPath(xactDir, segment*pagesPerSegment)] != nil; {
+		switch present := v.items[v.segmentPath(xactDir, uint64(segment)*pagesPerSegment)] != nil; {
 		case segment == from && (present || segment == last):
 			return c.OldestXID
 		case present || segment == last:

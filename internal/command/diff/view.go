@@ -95,7 +95,7 @@ func (v *view) load(ctx context.Context, engine *aio.Engine, strict bool) error 
 	v.addCounters(strict)
 	// A server makes the next commit timestamp's page when it starts, but not
 	// when it ends recovery, so even two opened directories can differ in that.
-	if err := v.dropUnusedPage(commitTsDir, uint32(v.dir.Control.Copy.NextXID), timestampsPerPage); err != nil || strict {
+	if err := v.dropUnusedPage(commitTsDir, uint64(uint32(v.dir.Control.Copy.NextXID)), timestampsPerPage); err != nil || strict {
 		return err
 	}
 	return v.allowForOpening(ctx, engine)

@@ -27,7 +27,7 @@ type outcomes struct {
 }
 
 func (c *Cluster) newOutcomes(ctx context.Context) *outcomes {
-	return &outcomes{ctx: ctx, reader: slru.NewReader(c.options.Engine, c.dir.Path), limits: &c.dir.Control.Copy, guess: c.partial != nil && c.partial.Unreplayed}
+	return &outcomes{ctx: ctx, reader: slru.NewReader(c.options.Engine, c.dir.Path, c.dir.Control.Version), limits: &c.dir.Control.Copy, guess: c.partial != nil && c.partial.Unreplayed}
 }
 
 func (o *outcomes) Committed(xid page.XID) (bool, error) {

@@ -87,7 +87,11 @@ func TestVisibility(t *testing.T) {
 // wrapSoon moves a new cluster's multixact counters to just before they wrap around.
 func wrapSoon(t *testing.T, c *pgtest.Cluster) {
 	c.Run("pg_resetwal", "--multixact-ids=4294967294,4294967294", "--multixact-offset=4294967293", "-D", c.Dir)
-	for _, segment := range []string{"offsets/FFFF", "members/14078"} {
+	segments := []string{"offsets/FFFF", "members/14078"}
+	if c.Install.Major >= 19 { // whose offsets go on past 32 bits
+		segments = []string{"offsets/1FFFF", "members/000000000014078"}
+	}
+	for _, segment := range segments {
 		if err := os.WriteFile(c.Path("pg_multixact", segment), make([]byte, 256<<10), 0o600); err != nil {
 			t.Fatal(err)
 		}

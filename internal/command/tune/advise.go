@@ -31,8 +31,9 @@ type Advice struct {
 }
 
 const (
-	defaultWorkers   = 3
-	defaultCombineKB = 128
+	defaultWorkers    = 3 // io_workers
+	defaultMaxWorkers = 8 // io_max_workers
+	defaultCombineKB  = 128
 
 	// worthwhile is the least gain for which a setting is changed.
 	worthwhile = 1.1
@@ -89,7 +90,8 @@ func advise(s *server, v *measurements, limits Limits) (list []Advice) {
 }
 
 func adviseMethod(s *server, v *measurements) []Advice {
-	workers := v.workers.raise(defaultWorkers, math.MaxInt)
+	setting, byDefault := s.workersSetting()
+	workers := v.workers.raise(byDefault, math.MaxInt)
 	method := Advice{Name: "io_method", Value: "worker", Current: s.current("io_method", "worker"), Applies: Restart}
 	if v.ring == nil {
 		method.Reason = fmt.Sprintf("Random reads: %s. io_uring is not offered: %v.", workers.describe(), s.noRing)
@@ -105,7 +107,7 @@ func adviseMethod(s *server, v *measurements) []Advice {
 	if method.Value != "worker" {
 		reason += " It matters only under io_method = worker."
 	}
-	return []Advice{method, {"io_workers", strconv.Itoa(workers.value), s.current("io_workers", strconv.Itoa(defaultWorkers)), Reload, reason, workers.noisy}}
+	return []Advice{method, {setting, strconv.Itoa(workers.value), s.current(setting, strconv.Itoa(byDefault)), Reload, reason, workers.noisy}}
 }
 
 func adviseCombining(s *server, v *measurements) []Advice {

@@ -62,6 +62,8 @@ func TestAdvice(t *testing.T) {
 	}{
 		"capped": {cloudDisk, server{major: 18, fullPageWrites: true, readAheadKB: 128},
 			"io_method=worker io_workers=3 io_combine_limit=128kB io_max_combine_limit=128kB effective_io_concurrency=16 maintenance_io_concurrency=16 recovery_prefetch=off read_ahead_kb=128"},
+		"capped, 19": {cloudDisk, server{major: 19, fullPageWrites: true, readAheadKB: 128},
+			"io_method=worker io_max_workers=8 io_combine_limit=128kB io_max_combine_limit=128kB effective_io_concurrency=16 maintenance_io_concurrency=16 recovery_prefetch=off read_ahead_kb=128"},
 		"capped, no page images, no read-ahead": {cloudDisk, server{major: 15},
 			"effective_io_concurrency=4 maintenance_io_concurrency=10 recovery_prefetch=try read_ahead_kb=256"},
 		"flash": {flash, server{major: 18, fullPageWrites: true, readAheadKB: 128},

@@ -80,7 +80,7 @@ func newMeasurements(s *server) *measurements {
 	if s.major < 18 {
 		return v
 	}
-	for _, n := range []int{defaultWorkers, 8, 32} {
+	for _, n := range []int{defaultWorkers, defaultMaxWorkers, 32} {
 		v.workers = append(v.workers, &point{value: n, label: fmt.Sprintf("with %d workers", n), load: scattered(disk.Threads, n)})
 	}
 	v.advice = &point{label: "with sync", load: scattered(disk.Advice, 32)}

@@ -140,3 +140,12 @@ func (s *server) concurrencyDefaults() (effective, maintenance int) {
 	}
 	return 16, 16
 }
+
+// workersSetting names what limits the I/O workers. From 19 on the server starts
+// them as it needs them, up to that limit.
+func (s *server) workersSetting() (name string, byDefault int) {
+	if s.major >= 19 {
+		return "io_max_workers", defaultMaxWorkers
+	}
+	return "io_workers", defaultWorkers
+}

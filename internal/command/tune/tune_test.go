@@ -35,7 +35,7 @@ func TestServerStartsWithTheSettings(t *testing.T) {
 		c.WriteFile("tuned.conf", out.Stdout)
 		c.Configure("include=tuned.conf")
 		c.Start()
-		want := map[int]string{15: "3", 16: "3", 17: "4", 18: "7"}[pg.Major]
+		want := map[int]string{15: "3", 16: "3", 17: "4", 18: "7", 19: "7"}[pg.Major]
 		if got := c.Value("select count(*) from pg_settings where sourcefile like '%/tuned.conf'"); got != want {
 			t.Errorf("the server took %s settings, want %s, from\n%s", got, want, out.Stdout)
 		}

@@ -31,7 +31,7 @@ func TestTheServersFiles(t *testing.T) {
 	full := pgtest.At(t, c.Install, filepath.Join(pgtest.Dir(t), "full"))
 	c.Run("pg_basebackup", "-D", full.Dir, "--checkpoint=fast", "--no-sync") // with a manifest
 	label := readLabel(t, full)
-	want := c.Value("select format('%s %s', redo_lsn, checkpoint_lsn) from pg_control_checkpoint()")
+	want := c.Value("select redo_lsn from pg_control_checkpoint()") + " " + c.Value("select checkpoint_lsn from pg_control_checkpoint()")
 	if label.Start.String()+" "+label.Checkpoint.String() != want || label.Timeline != 1 || !label.Streamed || label.FromStandby || label.Incremental {
 		t.Errorf("got %+v for the checkpoint %s", label, want)
 	}

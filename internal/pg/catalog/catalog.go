@@ -8,6 +8,9 @@
 //	its pg_filenode.map -> pg_attribute -> pg_class -> every other relation
 //
 // All other catalogs are read by column name, and need nothing per version.
+// With a catalog version that is later than the tested one, pg_attribute must
+// first confirm those two layouts.
+//
 // Names are in the database's encoding.
 //
 // Rows that cannot be read are left out and noted. The catalogs are then checked
@@ -100,6 +103,11 @@ func (s Source) Databases(ctx context.Context) (list []Database, damage Damage, 
 	})
 	if err == nil && len(list) == 0 {
 		err = damage.Explain(damaged("pg_database has no rows"))
+	}
+	if err == nil && !s.Dir.Control.CatalogTested() {
+		if err = s.checkLayouts(ctx, list); err != nil {
+			list = nil
+		}
 	}
 	return list, damage, err
 }

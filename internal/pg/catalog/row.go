@@ -162,7 +162,7 @@ func attributeColumns(v wal.Version) []Column {
 		16: {"int2 attlen attnum int4 attcacheoff atttypmod int2 attndims", flags, "int2 attinhcount attstattarget int4 attcollation"},
 		17: {"int2 attlen attnum int4 attcacheoff atttypmod int2 attndims", flags, "int2 attinhcount int4 attcollation int2 attstattarget"},
 		18: {"int2 attlen attnum int4 atttypmod int2 attndims", flags, "int2 attinhcount int4 attcollation int2 attstattarget"},
-	}[v]
+	}[min(v, 18)]
 	return bootstrap("int4 attrelid name attname int4 atttypid", strings.Join(middle, " "),
 		aclType(v), "attacl var attoptions attfdwoptions var8 attmissingval")
 }

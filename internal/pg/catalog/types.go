@@ -14,7 +14,7 @@ var builtinKinds = map[OID]datum.Kind{
 	16: datum.Bool, 17: datum.Bytea, 18: datum.Char, 19: datum.Name,
 	20: datum.Int8, 21: datum.Int2, 23: datum.Int4,
 	22: datum.Vector, 30: datum.Vector,
-	26: datum.Uint4, 28: datum.Uint4, 29: datum.Uint4, 5069: datum.Uint8, // oid, xid, cid, xid8
+	26: datum.Uint4, 28: datum.Uint4, 29: datum.Uint4, 5069: datum.Uint8, 6437: datum.Uint8, // oid, xid, cid, xid8, oid8
 	25: datum.Text, 1043: datum.Text, 114: datum.Text, // text, varchar, json
 	194: datum.Text, 1790: datum.Text, // pg_node_tree, refcursor
 	1042: datum.PaddedText, CStringType: datum.Name,
@@ -121,6 +121,8 @@ func (c *Catalog) resolve(ctx context.Context, oid OID, r *typeRow) (_ *datum.Ty
 	switch {
 	case t.Kind == datum.Interval && c.source.Dir.Control.Version < 17:
 		t.Kind = datum.FiniteInterval
+	case t.Kind == datum.LSN && c.source.Dir.Control.Version >= 19:
+		t.Kind = datum.PaddedLSN
 	case t.Kind != 0:
 	case r.class == 'd':
 		return c.Type(ctx, r.inner)

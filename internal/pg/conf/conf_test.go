@@ -102,7 +102,7 @@ func TestValuesAreReadAsTheServerReadsThem(t *testing.T) {
 		on, err := s.Bool("Hot_Standby", true)
 		return map[bool]string{true: "on", false: "off"}[on], err
 	})
-	check("max_connections", "100|010|08|0x1f|+7| 12 |1e2|2.5|3.5|.9e1|1kB|1_0|0b11|ten|99999999999|", func(s *conf.Settings) (string, error) {
+	check("max_connections", "100|010|08|0x1f|+7| 12 |1e2|2.5|3.5|.9e1|1kB|1_0|ten|99999999999|", func(s *conf.Settings) (string, error) {
 		n, err := s.Int("max_connections", 0)
 		return strconv.Itoa(n), err
 	})

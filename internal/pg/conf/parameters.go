@@ -11,6 +11,8 @@ var parameters = map[[2]int]string{
 	{15, 17}: `
 		log_connections:b`,
 	{15, 18}: `
+		escape_string_warning:b`,
+	{15, 19}: `
 		allow_in_place_tablespaces:b allow_system_table_mods:b application_name archive_cleanup_command archive_command archive_library archive_mode
 		archive_timeout:t array_nulls:b authentication_timeout:t autovacuum:b autovacuum_analyze_scale_factor:n autovacuum_analyze_threshold:n
 		autovacuum_freeze_max_age:n autovacuum_max_workers:n autovacuum_multixact_freeze_max_age:n autovacuum_naptime:t autovacuum_vacuum_cost_delay:t
@@ -26,7 +28,7 @@ var parameters = map[[2]int]string{
 		enable_async_append:b enable_bitmapscan:b enable_gathermerge:b enable_hashagg:b enable_hashjoin:b enable_incremental_sort:b enable_indexonlyscan:b
 		enable_indexscan:b enable_material:b enable_memoize:b enable_mergejoin:b enable_nestloop:b enable_parallel_append:b enable_parallel_hash:b
 		enable_partition_pruning:b enable_partitionwise_aggregate:b enable_partitionwise_join:b enable_seqscan:b enable_sort:b enable_tidscan:b
-		escape_string_warning:b event_source exit_on_error:b external_pid_file extra_float_digits:n from_collapse_limit:n fsync:b full_page_writes:b geqo:b
+		event_source exit_on_error:b external_pid_file extra_float_digits:n from_collapse_limit:n fsync:b full_page_writes:b geqo:b
 		geqo_effort:n geqo_generations:n geqo_pool_size:n geqo_seed:n geqo_selection_bias:n geqo_threshold:n gin_fuzzy_search_limit:n
 		gin_pending_list_limit:s hash_mem_multiplier:n hba_file hot_standby:b hot_standby_feedback:b huge_page_size:s huge_pages ident_file
 		idle_in_transaction_session_timeout:t idle_session_timeout:t ignore_checksum_failure:b ignore_invalid_pages:b ignore_system_indexes:b intervalstyle
@@ -63,18 +65,26 @@ var parameters = map[[2]int]string{
 		wal_level wal_log_hints:b wal_receiver_create_temp_slot:b wal_receiver_status_interval:t wal_receiver_timeout:t wal_recycle:b
 		wal_retrieve_retry_interval:t wal_sender_timeout:t wal_skip_threshold:s wal_sync_method wal_writer_delay:t wal_writer_flush_after:s work_mem:s
 		xmlbinary xmloption zero_damaged_pages:b`,
-	{16, 18}: `
+	{16, 19}: `
 		createrole_self_grant debug_io_direct debug_logical_replication_streaming debug_parallel_query enable_presorted_aggregate:b file_extend_method
 		gss_accept_delegation:b icu_validation_level max_parallel_apply_workers_per_subscription:n reserved_connections:n scram_iterations:n
 		send_abort_for_crash:b send_abort_for_kill:b vacuum_buffer_usage_limit:s`,
-	{17, 18}: `
+	{17, 19}: `
 		allow_alter_system:b commit_timestamp_buffers:s enable_group_by_reordering:b event_triggers:b io_combine_limit:s max_notify_queue_pages:n
 		multixact_member_buffers:s multixact_offset_buffers:s notify_buffers:s serializable_buffers:s subtransaction_buffers:s summarize_wal:b
 		sync_replication_slots:b synchronized_standby_slots trace_connection_negotiation:b transaction_buffers:s transaction_timeout:t
 		wal_summary_keep_time:t`,
 	{18, 18}: `
+		io_workers:n`,
+	{18, 19}: `
 		autovacuum_vacuum_max_threshold:n autovacuum_worker_slots:n enable_distinct_reordering:b enable_self_join_elimination:b extension_control_path
-		file_copy_method idle_replication_slot_timeout:t io_max_combine_limit:s io_max_concurrency:n io_method io_workers:n log_connections
+		file_copy_method idle_replication_slot_timeout:t io_max_combine_limit:s io_max_concurrency:n io_method log_connections
 		log_lock_failures:b max_active_replication_origins:n md5_password_warnings:b oauth_validator_libraries output_plugin_libraries ssl_groups
 		ssl_tls13_ciphers track_cost_delay_timing:b vacuum_max_eager_freeze_failure_rate:n vacuum_truncate:b`,
+	{19, 19}: `
+		autovacuum_analyze_score_weight:n autovacuum_freeze_score_weight:n autovacuum_max_parallel_workers:n autovacuum_multixact_freeze_score_weight:n
+		autovacuum_vacuum_insert_score_weight:n autovacuum_vacuum_score_weight:n debug_print_raw_parse:b enable_eager_aggregate:b hosts_file
+		io_max_workers:n io_min_workers:n io_worker_idle_timeout:t io_worker_launch_interval:t log_autoanalyze_min_duration:t
+		max_repack_replication_slots:n min_eager_agg_group_size:n password_expiration_warning_threshold:t ssl_sni:b timing_clock_source
+		wal_sender_shutdown_timeout:t`,
 }

@@ -89,7 +89,8 @@ var timeUnits = []unit{{"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}, {"h"
 var sizeUnits = []unit{{"B", 1}, {"kB", 1 << 10}, {"MB", 1 << 20}, {"GB", 1 << 30}, {"TB", 1 << 40}}
 
 // quantity captures an integer as C spells it, or else a real number, and a unit.
-var quantity = regexp.MustCompile(`^\s*(?:([-+]?(?:0[xX][[:xdigit:]]+|\d+))|([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))\s*([A-Za-z]*)\s*$`)
+// A server on a recent C library takes binary integers too.
+var quantity = regexp.MustCompile(`^\s*(?:([-+]?(?:0[xX][[:xdigit:]]+|0[bB][01]+|\d+))|([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))\s*([A-Za-z]*)\s*$`)
 
 // parseInt returns a count of base units that fits 32 bits.
 func parseInt(text string, units []unit, base float64) (int64, bool) {

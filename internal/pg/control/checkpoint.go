@@ -7,7 +7,12 @@ import (
 )
 
 // CheckpointSize is the length of an encoded Checkpoint.
-const CheckpointSize = 88
+func CheckpointSize(version wal.Version) int {
+	if version >= 19 {
+		return 96
+	}
+	return 88
+}
 
 // Checkpoint is the main data of a checkpoint record, which pg_control keeps a
 // copy of.
@@ -18,16 +23,20 @@ const CheckpointSize = 88
 //	| next multi | next offset | oldest xid | db | oldest multi | db |
 //	64     72                 76                 80                  88
 //	| time | oldest commit ts | newest commit ts | oldest active xid |
+//
+// PostgreSQL 19 has the state of logical decoding at 24, and a next offset of
+// eight bytes. The next xid is then at 32, the oldest at 56, and the time at 72.
 type Checkpoint struct {
 	Redo                wal.LSN // where replay starts
 	Timeline            wal.Timeline
 	PrevTimeline        wal.Timeline // differs from Timeline only at the start of a new one
 	FullPageWrites      bool
 	WALLevel            WALLevel // stored from PostgreSQL 17 on; zero before
+	LogicalDecoding     bool     // stored from PostgreSQL 19 on
 	NextXID             uint64   // with the epoch in the high half
 	NextOID             wal.OID
 	NextMulti           uint32
-	NextMultiOffset     uint32
+	NextMultiOffset     uint64 // wraps at 32 bits before PostgreSQL 19
 	OldestXID           wal.XID
 	OldestXIDDatabase   wal.OID
 	OldestMulti         uint32
@@ -39,23 +48,29 @@ type Checkpoint struct {
 }
 
 func (c *Checkpoint) fields(version wal.Version) []field {
-	fields := []field{
-		{0, &c.Redo}, {8, &c.Timeline}, {12, &c.PrevTimeline}, {16, &c.FullPageWrites},
-		{24, &c.NextXID}, {32, &c.NextOID}, {36, &c.NextMulti}, {40, &c.NextMultiOffset},
-		{44, &c.OldestXID}, {48, &c.OldestXIDDatabase}, {52, &c.OldestMulti}, {56, &c.OldestMultiDatabase},
-		{64, &c.Time}, {72, &c.OldestCommitTsXID}, {76, &c.NewestCommitTsXID}, {80, &c.OldestActiveXID},
-	}
+	fields := []field{{0, &c.Redo}, {8, &c.Timeline}, {12, &c.PrevTimeline}, {16, &c.FullPageWrites}}
 	if version >= 17 {
 		fields = append(fields, field{20, &c.WALLevel})
 	}
-	return fields
+	if version >= 19 {
+		return append(fields, []field{
+			{24, &c.LogicalDecoding}, {32, &c.NextXID}, {40, &c.NextOID}, {44, &c.NextMulti}, {48, &c.NextMultiOffset},
+			{56, &c.OldestXID}, {60, &c.OldestXIDDatabase}, {64, &c.OldestMulti}, {68, &c.OldestMultiDatabase},
+			{72, &c.Time}, {80, &c.OldestCommitTsXID}, {84, &c.NewestCommitTsXID}, {88, &c.OldestActiveXID},
+		}...)
+	}
+	return append(fields, []field{
+		{24, &c.NextXID}, {32, &c.NextOID}, {36, &c.NextMulti}, {40, narrow{&c.NextMultiOffset}},
+		{44, &c.OldestXID}, {48, &c.OldestXIDDatabase}, {52, &c.OldestMulti}, {56, &c.OldestMultiDatabase},
+		{64, &c.Time}, {72, &c.OldestCommitTsXID}, {76, &c.NewestCommitTsXID}, {80, &c.OldestActiveXID},
+	}...)
 }
 
 // DecodeCheckpoint reads the main data of a checkpoint record.
 func DecodeCheckpoint(version wal.Version, data []byte) (Checkpoint, error) {
 	var c Checkpoint
-	if len(data) != CheckpointSize {
-		return c, fmt.Errorf("a checkpoint has %d bytes, not %d", CheckpointSize, len(data))
+	if len(data) != CheckpointSize(version) {
+		return c, fmt.Errorf("a checkpoint has %d bytes, not %d", CheckpointSize(version), len(data))
 	}
 	load(data, c.fields(version))
 	return c, nil
@@ -63,7 +78,7 @@ func DecodeCheckpoint(version wal.Version, data []byte) (Checkpoint, error) {
 
 // Encode returns the main data of a checkpoint record.
 func (c Checkpoint) Encode(version wal.Version) []byte {
-	data := make([]byte, CheckpointSize)
+	data := make([]byte, CheckpointSize(version))
 	store(data, c.fields(version))
 	return data
 }

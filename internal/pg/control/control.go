@@ -1,4 +1,4 @@
-// Package control reads and encodes global/pg_control, for PostgreSQL 15 to 18
+// Package control reads and encodes global/pg_control, for PostgreSQL 15 to 19
 // on 64-bit little-endian machines. It writes no file.
 //
 //	0           8        12        16      24     32           40     128
@@ -7,6 +7,9 @@
 //	| unlogged LSN | min recovery point | backup | parameters |
 //	204             252                256     288 (292 from 18)   8192
 //	| build options | checksum version | nonce | CRC-32C | zeros   |
+//
+// In PostgreSQL 19 the copy is 8 bytes longer and there are two more build
+// options, which puts the checksum version at 268 and the CRC at 308.
 package control
 
 import (
@@ -31,6 +34,12 @@ const (
 
 	copyOffset = 40
 	shortest   = 296
+
+	slruSegmentPages = 32
+
+	// The numbers of PostgreSQL 19rc1.
+	format19  = 1905
+	catalog19 = 202610061
 )
 
 var (
@@ -96,14 +105,23 @@ type File struct {
 // mutable lists the fields that a server changes after initdb, but for Copy.
 func (f *File) mutable() []field {
 	p := &f.Parameters
+	at := f.afterCopy()
 	return []field{
-		{16, &f.State}, {24, &f.Time}, {32, &f.Checkpoint}, {128, &f.UnloggedLSN},
-		{136, &f.MinRecoveryPoint}, {144, &f.MinRecoveryTimeline},
-		{152, &f.BackupStart}, {160, &f.BackupEnd}, {168, &f.BackupEndRequired},
-		{172, &p.WALLevel}, {176, &p.WALLogHints}, {180, &p.MaxConnections}, {184, &p.MaxWorkerProcesses},
-		{188, &p.MaxWALSenders}, {192, &p.MaxPreparedTransactions}, {196, &p.MaxLocksPerTransaction},
-		{200, &p.TrackCommitTimestamp},
+		{16, &f.State}, {24, &f.Time}, {32, &f.Checkpoint}, {at, &f.UnloggedLSN},
+		{at + 8, &f.MinRecoveryPoint}, {at + 16, &f.MinRecoveryTimeline},
+		{at + 24, &f.BackupStart}, {at + 32, &f.BackupEnd}, {at + 40, &f.BackupEndRequired},
+		{at + 44, &p.WALLevel}, {at + 48, &p.WALLogHints}, {at + 52, &p.MaxConnections}, {at + 56, &p.MaxWorkerProcesses},
+		{at + 60, &p.MaxWALSenders}, {at + 64, &p.MaxPreparedTransactions}, {at + 68, &p.MaxLocksPerTransaction},
+		{at + 72, &p.TrackCommitTimestamp},
 	}
+}
+
+func (f *File) afterCopy() int { return copyOffset + CheckpointSize(f.Version) }
+
+// CatalogTested reports whether pgahead has been tested with the cluster's catalog
+// version. If not, the catalogs' layout has to be checked before it is trusted.
+func (f *File) CatalogTested() bool {
+	return f.Version < 19 || f.CatalogVersion == catalog19
 }
 
 // Read reads the control file of the data directory dir. A server may be
@@ -173,16 +191,26 @@ func Decode(data []byte) (*File, error) {
 
 func (f *File) decodeBuildOptions() error {
 	var alignment, blockSize, walBlockSize, checksumVersion uint32
-	load(f.raw, []field{
+	slruPages := uint32(slruSegmentPages)
+	fields := []field{
 		{204, &alignment}, {216, &blockSize}, {220, &f.SegmentBlocks}, {224, &walBlockSize},
 		{228, &f.SegmentSize}, {240, &f.ToastChunkSize}, {252, &checksumVersion},
-	})
+	}
+	if f.Version >= 19 {
+		fields = []field{
+			{212, &alignment}, {224, &blockSize}, {228, &f.SegmentBlocks}, {232, &slruPages}, {236, &walBlockSize},
+			{240, &f.SegmentSize}, {252, &f.ToastChunkSize}, {268, &checksumVersion},
+		}
+	}
+	load(f.raw, fields)
 	f.Checksums = checksumVersion != 0
 	switch {
 	case blockSize != page.Size:
 		return unsupported("block size %d: pgahead reads only blocks of %d bytes", blockSize, page.Size)
 	case walBlockSize != page.Size:
 		return unsupported("WAL block size %d: pgahead reads only blocks of %d bytes", walBlockSize, page.Size)
+	case slruPages != slruSegmentPages:
+		return unsupported("SLRU segment size %d: pgahead reads only segments of %d pages", slruPages, slruSegmentPages)
 	case alignment != 8:
 		return unsupported("data alignment %d: pgahead reads only the files of 64-bit builds", alignment)
 	case checksumVersion > 1:
@@ -208,7 +236,10 @@ func (f *File) Encode() []byte {
 }
 
 func crcOffset(format uint32) int {
-	if format >= 1800 {
+	switch {
+	case format >= format19:
+		return 308
+	case format >= 1800:
 		return 292
 	}
 	return 288
@@ -218,8 +249,10 @@ func crcOffset(format uint32) int {
 func checkFormat(format uint32) error {
 	plausible := func(n uint32) bool { return n >= 900 && n < 4000 }
 	switch {
-	case format == 1300 || format == 1700 || format == 1800:
+	case format == 1300 || format == 1700 || format == 1800 || format == format19:
 		return nil
+	case format/100 == 19:
+		return unsupported("pg_control format %d, unless the file is damaged: of PostgreSQL 19 pgahead reads only format %d", format, format19)
 	case plausible(format):
 		return fmt.Errorf("%w, unless pg_control is damaged (its format is %d)", UnsupportedVersion(fmt.Sprint(format/100)), format)
 	case plausible(bits.ReverseBytes32(format)):
@@ -229,6 +262,11 @@ func checkFormat(format uint32) error {
 }
 
 func versionOf(format, catalog uint32) (wal.Version, error) {
+	// A release may correct the catalogs of its candidate. A change to the WAL
+	// would show in its magic number, which the reader checks.
+	if format == format19 && catalog >= catalog19 {
+		return 19, nil
+	}
 	switch [2]uint32{format, catalog} {
 	case [2]uint32{1300, 202007201}:
 		return 0, UnsupportedVersion("13")

@@ -60,7 +60,7 @@ func TestAgainstControlData(t *testing.T) {
 		if (f.Copy.WALLevel == control.Replica) != (pg.Major >= 17) {
 			t.Errorf("the checkpoint has wal_level %v", f.Copy.WALLevel)
 		}
-		if k, err := control.DecodeCheckpoint(f.Version, original[40:128]); err != nil || k != f.Copy || !bytes.Equal(k.Encode(f.Version), original[40:128]) {
+		if k, err := control.DecodeCheckpoint(f.Version, original[40:][:control.CheckpointSize(f.Version)]); err != nil || k != f.Copy || !bytes.Equal(k.Encode(f.Version), original[40:][:control.CheckpointSize(f.Version)]) {
 			t.Errorf("the checkpoint decodes as %+v, %v", k, err)
 		}
 

@@ -11,10 +11,15 @@ type field struct {
 	value  any
 }
 
+// narrow is the value of a field that has four bytes in the file.
+type narrow struct{ *uint64 }
+
 // load fills the fields from data, which the caller has found long enough.
 func load(data []byte, fields []field) {
 	for _, f := range fields {
-		if _, err := binary.Decode(data[f.offset:], le, f.value); err != nil {
+		if n, ok := f.value.(narrow); ok {
+			*n.uint64 = uint64(le.Uint32(data[f.offset:]))
+		} else if _, err := binary.Decode(data[f.offset:], le, f.value); err != nil {
 			panic("control: bad field table: " + err.Error())
 		}
 	}
@@ -23,7 +28,9 @@ func load(data []byte, fields []field) {
 // store is the reverse of load. It leaves the bytes between fields alone.
 func store(data []byte, fields []field) {
 	for _, f := range fields {
-		if _, err := binary.Encode(data[f.offset:], le, f.value); err != nil {
+		if n, ok := f.value.(narrow); ok {
+			le.PutUint32(data[f.offset:], uint32(*n.uint64))
+		} else if _, err := binary.Encode(data[f.offset:], le, f.value); err != nil {
 			panic("control: bad field table: " + err.Error())
 		}
 	}

@@ -38,7 +38,7 @@ func TestOpenRefuses(t *testing.T) {
 		expect(path, "not a PostgreSQL data directory")
 	}
 	version := string(c.ReadFile("PG_VERSION"))
-	for text, want := range map[string]string{"14\n": "PostgreSQL 14", "9.6\n": "PostgreSQL 9.6", "19\n": "PostgreSQL 19", "": "data directory"} {
+	for text, want := range map[string]string{"14\n": "PostgreSQL 14", "9.6\n": "PostgreSQL 9.6", "20\n": "PostgreSQL 20", "": "data directory"} {
 		c.WriteFile("PG_VERSION", text)
 		expect(c.Dir, want)
 	}

@@ -17,14 +17,26 @@ import (
 //	0      4    ...  24           ...  40      48     56
 //	magic  pid       DSM control       device  inode
 //
+// From PostgreSQL 19 on, device and inode come 8 bytes sooner.
+//
 // A server does not start while any process is attached to such a segment. If
 // none is, it removes the segment and the dynamic shared memory (DSM) it names.
 const (
 	segmentMagic = 679834894
-	headerSize   = 56
+	dsmOffset    = 24
 
-	dsmOffset, deviceOffset, inodeOffset = 24, 40, 48
+	deviceOffset15, deviceOffset19 = 40, 32
+	identitySize                   = 16 // device and inode, which end the header
+	shortestHeader                 = deviceOffset19 + identitySize
 )
+
+// deviceOffset is where the directory's own server looks for its name.
+func (d *Dir) deviceOffset() int {
+	if d.Control.Version >= 19 {
+		return deviceOffset19
+	}
+	return deviceOffset15
+}
 
 // segment is the directory's segment, with this process attached. It is nil
 // where the system has none to give, which leaves the lock's other parts.
@@ -39,13 +51,13 @@ func (d *Dir) holdSegment() (*segment, error) {
 	const keys = 100
 	_, inode := d.identity()
 	for key := inode; key < inode+keys; key++ {
-		id, err := unix.SysvShmGet(int(int32(key)), headerSize, unix.IPC_CREAT|unix.IPC_EXCL|0o600)
+		id, err := unix.SysvShmGet(int(int32(key)), d.deviceOffset()+identitySize, unix.IPC_CREAT|unix.IPC_EXCL|0o600)
 		if err == nil {
 			return d.initSegment(key, id), nil
 		} else if !errors.Is(err, unix.EEXIST) {
 			break
 		}
-		if id, err = unix.SysvShmGet(int(int32(key)), headerSize, 0); err != nil {
+		if id, err = unix.SysvShmGet(int(int32(key)), d.deviceOffset()+identitySize, 0); err != nil {
 			continue
 		}
 		header, others := d.attach(id)
@@ -68,8 +80,8 @@ func (d *Dir) initSegment(key uint64, id int) *segment {
 	}
 	device, inode := d.identity()
 	binary.NativeEndian.PutUint32(header, segmentMagic)
-	binary.NativeEndian.PutUint64(header[deviceOffset:], device)
-	binary.NativeEndian.PutUint64(header[inodeOffset:], inode)
+	binary.NativeEndian.PutUint64(header[d.deviceOffset():], device)
+	binary.NativeEndian.PutUint64(header[d.deviceOffset()+8:], inode)
 	// A server passes over a segment that it may not read.
 	var desc unix.SysvShmDesc
 	if _, err := unix.SysvShmCtl(id, unix.IPC_STAT, &desc); err == nil && os.Geteuid() == 0 {
@@ -89,7 +101,7 @@ func (d *Dir) identity() (device, inode uint64) {
 // processes were attached before. They count too if it cannot be read.
 func (d *Dir) attach(id int) (header []byte, others int) {
 	var desc unix.SysvShmDesc
-	if _, err := unix.SysvShmCtl(id, unix.IPC_STAT, &desc); err != nil || desc.Segsz < headerSize {
+	if _, err := unix.SysvShmCtl(id, unix.IPC_STAT, &desc); err != nil || desc.Segsz < shortestHeader {
 		return nil, 0
 	}
 	header, err := unix.SysvShmAttach(id, 0, unix.SHM_RDONLY)
@@ -98,7 +110,11 @@ func (d *Dir) attach(id int) (header []byte, others int) {
 	}
 	device, inode := d.identity()
 	order := binary.NativeEndian
-	if order.Uint32(header) != segmentMagic || order.Uint32(header[deviceOffset:]) != uint32(device) || order.Uint64(header[inodeOffset:]) != inode {
+	// Either layout counts: a server of another version may have lost its files to this one's.
+	namesUs := func(at int) bool {
+		return len(header) >= at+identitySize && order.Uint32(header[at:]) == uint32(device) && order.Uint64(header[at+8:]) == inode
+	}
+	if order.Uint32(header) != segmentMagic || !namesUs(deviceOffset15) && !namesUs(deviceOffset19) {
 		unix.SysvShmDetach(header)
 		return nil, 0
 	}

@@ -49,6 +49,7 @@ const (
 	FiniteInterval // before PostgreSQL 17, whose infinities were then ordinary values
 	UUID
 	LSN
+	PaddedLSN // from PostgreSQL 19 on, with eight digits after the slash
 	Inet
 	CIDR
 	MACAddr
@@ -75,7 +76,7 @@ const (
 var fixedSizes = [Multirange + 1]int{
 	Bool: 1, Int2: 2, Int4: 4, Int8: 8, Uint4: 4, Uint8: 8, Float4: 4, Float8: 8,
 	Date: 4, Time: 8, TimeTZ: 12, Timestamp: 8, TimestampTZ: 8, Interval: 16, FiniteInterval: 16,
-	UUID: 16, LSN: 8, MACAddr: 6, MACAddr8: 8, Char: 1, TID: tuple.IDSize, Enum: 4,
+	UUID: 16, LSN: 8, PaddedLSN: 8, MACAddr: 6, MACAddr8: 8, Char: 1, TID: tuple.IDSize, Enum: 4,
 }
 
 // Type describes a type well enough to print its values. A domain is described
@@ -178,6 +179,8 @@ func appendScalar(dst []byte, kind Kind, data []byte) (text []byte, ok bool) {
 		return appendUUID(dst, data), true
 	case LSN:
 		return fmt.Appendf(dst, "%X/%X", le.Uint32(data[4:]), le.Uint32(data)), true
+	case PaddedLSN:
+		return fmt.Appendf(dst, "%X/%08X", le.Uint32(data[4:]), le.Uint32(data)), true
 	case Inet, CIDR:
 		return appendInet(dst, data, kind == CIDR)
 	case MACAddr, MACAddr8:

@@ -32,46 +32,48 @@ type disk struct {
 // array is one directory of segments, with its cache.
 type array struct {
 	truncated bool
-	first     uint32 // the segment that the last truncation left first
+	first     uint64 // the segment that the last truncation left first
 
 	*disk
-	dir     string
-	perPage uint32 // entries
-	newest  uint32 // the page zeroed last, which no truncation may pass
+	dir      string
+	perPage  uint64 // entries
+	lastPage uint64
+	digits   int    // of a segment's name, at least
+	newest   uint64 // the page zeroed last, which no truncation may pass
 
-	cache  map[uint32]*buffer
+	cache  map[uint64]*buffer
 	last   *buffer // the page used last, which is nearly always the one wanted next
 	spare  []*buffer
 	clock  uint64
-	doomed map[uint32]bool // segments that count as gone, and that flush removes
+	doomed map[uint64]bool // segments that count as gone, and that flush removes
 }
 
 type buffer struct {
 	data    *[page.Size]byte
-	number  uint32
+	number  uint64
 	dirty   bool
 	written bool // by a flush, since it was read
 	used    uint64
 }
 
-func newArray(d *disk, dir string, perPage uint32) array {
-	return array{disk: d, dir: dir, perPage: perPage, cache: map[uint32]*buffer{}, doomed: map[uint32]bool{}}
+func newArray(d *disk, dir string, perPage uint64) array {
+	return array{disk: d, dir: dir, perPage: perPage, lastPage: math.MaxUint32 / perPage, digits: 4, cache: map[uint64]*buffer{}, doomed: map[uint64]bool{}}
 }
 
-func (a *array) path(segment uint32) string {
-	return filepath.Join(a.dir, fmt.Sprintf("%04X", segment))
+func (a *array) path(segment uint64) string {
+	return filepath.Join(a.dir, fmt.Sprintf("%0*X", a.digits, segment))
 }
 
 // get returns a page, which lasts until the next call on a. A caller that
 // changes it sets dirty.
-func (a *array) get(ctx context.Context, number uint32) (*buffer, error) {
+func (a *array) get(ctx context.Context, number uint64) (*buffer, error) {
 	if b := a.last; b != nil && b.number == number {
 		return b, nil
 	}
 	return a.find(ctx, number, true)
 }
 
-func (a *array) find(ctx context.Context, number uint32, read bool) (*buffer, error) {
+func (a *array) find(ctx context.Context, number uint64, read bool) (*buffer, error) {
 	b := a.cache[number]
 	if b == nil {
 		if err := a.makeRoom(ctx); err != nil {
@@ -115,7 +117,7 @@ func (a *array) evict(b *buffer) {
 	a.spare, a.last = append(a.spare, b), nil
 }
 
-func (a *array) read(ctx context.Context, number uint32, data []byte) error {
+func (a *array) read(ctx context.Context, number uint64, data []byte) error {
 	clear(data)
 	segment := number / segmentPages
 	if a.doomed[segment] {
@@ -134,7 +136,7 @@ func (a *array) read(ctx context.Context, number uint32, data []byte) error {
 
 type shortError struct {
 	path string
-	page uint32
+	page uint64
 }
 
 func (e shortError) Error() string {
@@ -145,7 +147,7 @@ func (e shortError) Is(target error) bool { return target == fs.ErrNotExist }
 
 // grows reports whether the next flush will make a segment long enough to
 // hold the page.
-func (a *array) grows(number uint32) bool {
+func (a *array) grows(number uint64) bool {
 	for n := number; n/segmentPages == number/segmentPages; n++ {
 		if b := a.cache[n]; b != nil && b.dirty {
 			return true
@@ -155,7 +157,7 @@ func (a *array) grows(number uint32) bool {
 }
 
 // onDisk reports whether a file holds the page.
-func (a *array) onDisk(number uint32) (bool, error) {
+func (a *array) onDisk(number uint64) (bool, error) {
 	size, err := a.fs.Size(a.path(number / segmentPages))
 	if a.doomed[number/segmentPages] || errors.Is(err, fs.ErrNotExist) {
 		return false, nil
@@ -163,14 +165,12 @@ func (a *array) onDisk(number uint32) (bool, error) {
 	return err == nil && size >= int64(number%segmentPages+1)*page.Size, err
 }
 
-func (a *array) lastPage() uint32 { return math.MaxUint32 / a.perPage }
-
 // zero starts a page afresh, whatever it held.
 func (a *array) zero(ctx context.Context, number uint64) error {
-	if number > uint64(a.lastPage()) {
+	if number > a.lastPage {
 		return errPageRange
 	}
-	b, err := a.find(ctx, uint32(number), false)
+	b, err := a.find(ctx, number, false)
 	if err != nil {
 		return err
 	}
@@ -182,13 +182,13 @@ func (a *array) zero(ctx context.Context, number uint64) error {
 // precedes reports whether every id on page p is older than every id on page
 // q. Ids wrap around, so of two pages half a turn apart neither precedes. The
 // ids are shifted past the reserved ones, by the amounts that the server uses.
-func (a *array) precedes(p, q, shift uint32) bool {
-	x, y := p*a.perPage+shift, q*a.perPage+shift
+func (a *array) precedes(p, q, shift uint64) bool {
+	x, y := uint32(p*a.perPage+shift), uint32(q*a.perPage+shift)
 	before := func(x, y uint32) bool { return int32(x-y) < 0 }
 	if shift == xidShift {
 		before = func(x, y uint32) bool { return XID(x).Precedes(XID(y)) }
 	}
-	return before(x, y) && before(x, y+a.perPage-1)
+	return before(x, y) && before(x, y+uint32(a.perPage)-1)
 }
 
 const (
@@ -197,22 +197,22 @@ const (
 )
 
 // truncate removes the segments that lie wholly before a page.
-func (a *array) truncate(cutoff uint64, shift uint32) error {
-	if cutoff > uint64(a.lastPage()) {
+func (a *array) truncate(cutoff uint64, shift uint64) error {
+	if cutoff > a.lastPage {
 		return errPageRange
 	}
-	if a.precedes(a.newest, uint32(cutoff), shift) {
+	if a.precedes(a.newest, cutoff, shift) {
 		return nil // it looks like wraparound, and the server leaves it too
 	}
-	a.truncated, a.first = true, uint32(cutoff)/segmentPages
-	return a.remove(func(segment uint32) bool {
+	a.truncated, a.first = true, cutoff/segmentPages
+	return a.remove(func(segment uint64) bool {
 		first := segment * segmentPages
-		return a.precedes(first, uint32(cutoff), shift) && a.precedes(first+segmentPages-1, uint32(cutoff), shift)
+		return a.precedes(first, cutoff, shift) && a.precedes(first+segmentPages-1, cutoff, shift)
 	})
 }
 
 // remove forgets the segments that match, in the cache and on disk.
-func (a *array) remove(match func(segment uint32) bool) error {
+func (a *array) remove(match func(segment uint64) bool) error {
 	for number, b := range a.cache {
 		if match(number / segmentPages) {
 			a.evict(b)
@@ -222,14 +222,13 @@ func (a *array) remove(match func(segment uint32) bool) error {
 }
 
 // doom marks the files of the segments that match for flush to remove.
-func (a *array) doom(match func(segment uint32) bool) error {
+func (a *array) doom(match func(segment uint64) bool) error {
 	entries, err := a.fs.List(a.dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		n, err := strconv.ParseUint(entry, 16, 24)
-		if segment := uint32(n); err == nil && filepath.Base(a.path(segment)) == entry && match(segment) {
+		if segment, err := strconv.ParseUint(entry, 16, 4*max(a.digits, 6)); err == nil && filepath.Base(a.path(segment)) == entry && match(segment) {
 			a.doomed[segment] = true
 		}
 	}
@@ -237,10 +236,10 @@ func (a *array) doom(match func(segment uint32) bool) error {
 }
 
 func (a *array) flush(ctx context.Context) error {
-	var dirty []uint32
+	var dirty []int64
 	for number, b := range a.cache {
 		if b.dirty {
-			dirty = append(dirty, number)
+			dirty = append(dirty, int64(number))
 		}
 	}
 	if len(dirty) == 0 && len(a.doomed) == 0 {
@@ -257,7 +256,7 @@ func (a *array) flush(ctx context.Context) error {
 	}
 	slices.Sort(dirty)
 	for i, j := range aio.Runs(dirty, segmentPages, 0, segmentPages) {
-		if err := a.write(ctx, dirty[i:j]); err != nil {
+		if err := a.write(ctx, uint64(dirty[i]), uint64(j-i)); err != nil {
 			return err
 		}
 	}
@@ -265,23 +264,23 @@ func (a *array) flush(ctx context.Context) error {
 }
 
 // write writes adjacent pages of one segment.
-func (a *array) write(ctx context.Context, numbers []uint32) error {
+func (a *array) write(ctx context.Context, first, count uint64) error {
 	a.run = a.run[:0]
-	for _, number := range numbers {
+	for number := first; number < first+count; number++ {
 		a.run = append(a.run, a.cache[number].data[:]...)
 	}
-	path := a.path(numbers[0] / segmentPages)
+	path := a.path(first / segmentPages)
 	size, err := a.fs.Size(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	// The length comes first and in one step. If a write were cut short in a
 	// segment that replay had read as zeros, the next replay could not read it.
-	offset := int64(numbers[0]%segmentPages) * page.Size
+	offset := int64(first%segmentPages) * page.Size
 	if err := a.fs.Patch(ctx, path, max(size, offset+int64(len(a.run))), offset, a.run); err != nil {
 		return err
 	}
-	for _, number := range numbers {
+	for number := first; number < first+count; number++ {
 		a.cache[number].dirty, a.cache[number].written = false, true
 	}
 	return nil

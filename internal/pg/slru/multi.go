@@ -14,7 +14,8 @@ type Multi uint32
 // Precedes reports whether m is older than n, allowing for wraparound.
 func (m Multi) Precedes(n Multi) bool { return int32(m-n) < 0 }
 
-func (m Multi) next() Multi { return max(m+1, 1) }
+// Next returns the id after m.
+func (m Multi) Next() Multi { return max(m+1, 1) }
 
 // Mode is what a member of a multixact did to the row.
 type Mode uint8
@@ -39,7 +40,6 @@ type Member struct {
 func (m Member) Updates() bool { return m.Mode > ForUpdate }
 
 const (
-	offsetsPerPage = page.Size / 4
 	groupSize      = 4 + 4*4
 	membersPerPage = page.Size / groupSize * 4
 
@@ -50,19 +50,19 @@ const (
 
 // Members appends the members of m to list. The newest multixact ends where
 // the next will begin, so Members needs those two counters from pg_control.
-func (r *Reader) Members(ctx context.Context, list []Member, m, nextMulti Multi, nextOffset uint32) ([]Member, error) {
+func (r *Reader) Members(ctx context.Context, list []Member, m, nextMulti Multi, nextOffset uint64) ([]Member, error) {
 	from, err := r.offset(ctx, m)
 	to := nextOffset
-	if err == nil && m.next() != max(nextMulti, 1) {
-		to, err = r.offset(ctx, m.next())
+	if err == nil && m.Next() != max(nextMulti, 1) {
+		to, err = r.offset(ctx, m.Next())
 	}
 	if err != nil {
 		return list, err
 	}
-	if from == 0 || to == from || to-from > maxMembers {
+	if count := (to - from) & r.multis.lastOffset(); from == 0 || count == 0 || count > maxMembers {
 		return list, fmt.Errorf("%s is damaged: it gives multixact %d the members %d to %d", r.offsets.dir, m, from, to)
 	}
-	for offset := from; offset != to; offset++ {
+	for offset := from; offset != to; offset = r.multis.Advance(offset, 1) {
 		b, err := r.members.get(ctx, offset/membersPerPage)
 		if err != nil {
 			return list, err
@@ -75,15 +75,17 @@ func (r *Reader) Members(ctx context.Context, list []Member, m, nextMulti Multi,
 	return list, nil
 }
 
-func (r *Reader) offset(ctx context.Context, m Multi) (uint32, error) {
-	b, err := r.offsets.get(ctx, uint32(m)/offsetsPerPage)
+func (r *Reader) offset(ctx context.Context, m Multi) (uint64, error) {
+	b, err := r.offsets.get(ctx, r.offsetsPage(m))
 	if err != nil {
 		return 0, err
 	}
-	return le.Uint32(b.data[m%offsetsPerPage*4:]), nil
+	return r.multis.Offset(b.data[:], m), nil
 }
 
-func memberAt(b *buffer, offset uint32) (mode *byte, xid []byte) {
+func (r *Reader) offsetsPage(m Multi) uint64 { return uint64(m) / r.offsets.perPage }
+
+func memberAt(b *buffer, offset uint64) (mode *byte, xid []byte) {
 	group := b.data[offset%membersPerPage/4*groupSize:]
 	return &group[offset%4], group[4+offset%4*4:]
 }
@@ -98,9 +100,9 @@ type earlyPage struct {
 }
 
 // AddMulti records a multixact whose members begin at offset.
-func (s *Store) AddMulti(ctx context.Context, m Multi, offset uint32, members []Member) error {
+func (s *Store) AddMulti(ctx context.Context, m Multi, offset uint64, members []Member) error {
 	s.early.pending = false
-	if here, next := uint32(m)/offsetsPerPage, uint32(m.next())/offsetsPerPage; here != next {
+	if here, next := s.offsetsPage(m), s.offsetsPage(m.Next()); here != next && !s.multis.wide {
 		if err := s.startEarly(ctx, here, next); err != nil {
 			return err
 		}
@@ -108,7 +110,7 @@ func (s *Store) AddMulti(ctx context.Context, m Multi, offset uint32, members []
 	if err := s.setOffset(ctx, m, offset); err != nil {
 		return err
 	}
-	if err := s.setOffset(ctx, m.next(), max(offset+uint32(len(members)), 1)); err != nil {
+	if err := s.setOffset(ctx, m.Next(), max(s.multis.Advance(offset, len(members)), 1)); err != nil {
 		return err
 	}
 	for _, member := range members {
@@ -119,12 +121,12 @@ func (s *Store) AddMulti(ctx context.Context, m Multi, offset uint32, members []
 		mode, xid := memberAt(b, offset)
 		*mode, b.dirty = byte(member.Mode), true
 		le.PutUint32(xid, uint32(member.XID))
-		offset++
+		offset = s.multis.Advance(offset, 1)
 	}
 	return nil
 }
 
-func (s *Store) startEarly(ctx context.Context, here, next uint32) error {
+func (s *Store) startEarly(ctx context.Context, here, next uint64) error {
 	have := s.offsets.newest != here
 	if !s.early.started {
 		// The checkpoint's counter does not say: it may have been taken
@@ -142,19 +144,19 @@ func (s *Store) startEarly(ctx context.Context, here, next uint32) error {
 	return s.offsets.zero(ctx, uint64(next))
 }
 
-func (s *Store) setOffset(ctx context.Context, m Multi, offset uint32) error {
-	b, err := s.offsets.get(ctx, uint32(m)/offsetsPerPage)
+func (s *Store) setOffset(ctx context.Context, m Multi, offset uint64) error {
+	b, err := s.offsets.get(ctx, s.offsetsPage(m))
 	if err != nil {
 		return err
 	}
-	le.PutUint32(b.data[m%offsetsPerPage*4:], offset)
+	s.multis.SetOffset(b.data[:], m, offset)
 	b.dirty = true
 	return nil
 }
 
 // ZeroOffsets starts a page of pg_multixact/offsets, unless AddMulti just has.
 func (s *Store) ZeroOffsets(ctx context.Context, number uint64) error {
-	done := s.early.pending && number == uint64(s.offsets.newest)
+	done := s.early.pending && number == s.offsets.newest
 	s.early = earlyPage{started: true}
 	if done {
 		return nil
@@ -168,11 +170,17 @@ func (s *Store) ZeroMembers(ctx context.Context, number uint64) error {
 }
 
 // TruncateMultis removes the segments that only multixacts before oldest
-// need. Their members run from one offset up to the other.
-func (s *Store) TruncateMultis(oldest Multi, fromOffset, toOffset uint32) error {
+// need. Their members run from one offset up to the other. Where offsets do not
+// wrap, all that lies before the second goes.
+func (s *Store) TruncateMultis(oldest Multi, fromOffset, toOffset uint64) error {
 	const perSegment = membersPerPage * segmentPages
 	from, to := fromOffset/perSegment, toOffset/perSegment
-	err := s.members.remove(func(segment uint32) bool {
+	if s.multis.wide {
+		if from = 0; s.members.newest < toOffset/membersPerPage {
+			to = 0 // the server too leaves a cut past the newest page undone
+		}
+	}
+	err := s.members.remove(func(segment uint64) bool {
 		if from <= to {
 			return from <= segment && segment < to
 		}
@@ -186,5 +194,5 @@ func (s *Store) TruncateMultis(oldest Multi, fromOffset, toOffset uint32) error 
 	if before == 0 {
 		before = math.MaxUint32
 	}
-	return s.offsets.truncate(uint64(before/offsetsPerPage), multiShift)
+	return s.offsets.truncate(s.offsetsPage(before), multiShift)
 }

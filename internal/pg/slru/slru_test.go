@@ -12,8 +12,10 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/page"
+	"github.com/pgahead/pgahead/wal"
 )
 
 // rig is a Store over empty arrays.
@@ -24,7 +26,13 @@ type rig struct {
 	batches int
 }
 
+const offsetsPerPage = 2048 // before PostgreSQL 19
+
 func newRig(t *testing.T, nextXID XID, nextMulti Multi) *rig {
+	return newRigOf(t, 18, control.Checkpoint{NextXID: uint64(nextXID), NextMulti: uint32(nextMulti)})
+}
+
+func newRigOf(t *testing.T, version wal.Version, start control.Checkpoint) *rig {
 	e, err := aio.New(aio.Config{})
 	must(t, err)
 	t.Cleanup(func() { e.Close() })
@@ -32,7 +40,7 @@ func newRig(t *testing.T, nextXID XID, nextMulti Multi) *rig {
 	for _, name := range []string{"pg_xact", "pg_commit_ts", "pg_multixact/offsets", "pg_multixact/members"} {
 		must(t, os.MkdirAll(filepath.Join(r.dir, name), 0o700))
 	}
-	r.Store = NewStore(Disk{durable.New(e, 0o600, 0o700)}, r.dir, nextXID, nextMulti, func(context.Context) error {
+	r.Store = NewStore(Disk{durable.New(e, 0o600, 0o700)}, r.dir, version, start, func(context.Context) error {
 		r.batches++
 		return nil
 	})
@@ -81,7 +89,7 @@ func TestMorePagesThanTheCacheHolds(t *testing.T) {
 		t.Errorf("the cache has %d pages", held)
 	}
 
-	reader := NewReader(r.engine, r.dir)
+	reader := NewReader(r.engine, r.dir, 18)
 	for n := range uint32(pages) {
 		for pass, want := range []Status{Committed, Aborted, InProgress} {
 			if got, err := reader.Status(ctx, xid(n, uint32(pass))); got != want || err != nil {
@@ -135,22 +143,40 @@ func TestNextOffsetsPageIsZeroedOnce(t *testing.T) {
 	for _, last := range []Multi{offsetsPerPage - 1, math.MaxUint32} {
 		for _, oldWAL := range []bool{false, true} {
 			// A checkpoint's counter can be ahead of the records after it.
-			for _, checkpointed := range []Multi{last, last.next()} {
+			for _, checkpointed := range []Multi{last, last.Next()} {
 				ctx, r := t.Context(), newRig(t, 3, checkpointed)
 				const offset = math.MaxUint32 - 1
 				if !oldWAL {
-					must(t, r.ZeroOffsets(ctx, uint64(last.next()/offsetsPerPage)))
+					must(t, r.ZeroOffsets(ctx, uint64(last.Next()/offsetsPerPage)))
 				}
 				must(t, r.AddMulti(ctx, last, offset, members))
 				if oldWAL {
-					must(t, r.ZeroOffsets(ctx, uint64(last.next()/offsetsPerPage)))
+					must(t, r.ZeroOffsets(ctx, uint64(last.Next()/offsetsPerPage)))
 				}
 				must(t, r.Flush(ctx))
-				got, err := NewReader(r.engine, r.dir).Members(ctx, nil, last, last.next()+1, 0)
+				got, err := NewReader(r.engine, r.dir, 18).Members(ctx, nil, last, last.Next()+1, 0)
 				if err != nil || !slices.Equal(got, members) {
 					t.Errorf("multixact %d, old WAL %v, checkpoint at %d: got %v, %v", last, oldWAL, checkpointed, got, err)
 				}
 			}
+		}
+	}
+}
+
+func TestWideOffsetsDoNotWrap(t *testing.T) {
+	members := []Member{{700, ForShare}, {701, Update}, {702, ForKeyShare}}
+	for offset, want := range map[uint64]string{
+		math.MaxUint32 - 1: "000000000014078",
+		1 << 50:            "000000501E0B443",
+	} {
+		ctx, r := t.Context(), newRigOf(t, 19, control.Checkpoint{NextXID: 3, NextMulti: 5, NextMultiOffset: offset})
+		r.makeSegments(t, "pg_multixact/members", "000000000000000 000000000014077")
+		must(t, r.AddMulti(ctx, 5, offset, members))
+		must(t, r.TruncateMultis(5, 0, offset))
+		must(t, r.Flush(ctx))
+		got, err := NewReader(r.engine, r.dir, 19).Members(ctx, nil, 5, 7, 0)
+		if files := r.segments(t, "pg_multixact/members"); err != nil || !slices.Equal(got, members) || files != want {
+			t.Errorf("offset %d: got %v, %v in %s", offset, got, err, files)
 		}
 	}
 }

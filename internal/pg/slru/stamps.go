@@ -14,7 +14,7 @@ const (
 // SetStamp records when a transaction committed, in microseconds since 2000
 // began, and the replication origin that it came from.
 func (s *Store) SetStamp(ctx context.Context, xid XID, time int64, origin uint16) error {
-	b, err := s.stamps.get(ctx, uint32(xid)/stampsPerPage)
+	b, err := s.stamps.get(ctx, uint64(xid)/stampsPerPage)
 	if err != nil {
 		return err
 	}
@@ -33,16 +33,16 @@ func (s *Store) ZeroStamps(ctx context.Context, number uint64) error {
 // StartStamps makes sure that pg_commit_ts has the page for the next
 // transaction, which no record will start.
 func (s *Store) StartStamps(ctx context.Context, next XID) error {
-	number := uint32(next) / stampsPerPage
+	number := uint64(next) / stampsPerPage
 	if ok, err := s.stamps.onDisk(number); ok || err != nil {
 		return err
 	}
-	return s.stamps.zero(ctx, uint64(number))
+	return s.stamps.zero(ctx, number)
 }
 
 // TruncateStamps removes the segments of pg_commit_ts before a page.
 func (s *Store) TruncateStamps(cutoff uint64) error {
-	s.stamps.newest = uint32(cutoff) // the server trusts the record here
+	s.stamps.newest = cutoff // the server trusts the record here
 	return s.stamps.truncate(cutoff, xidShift)
 }
 
@@ -54,5 +54,5 @@ func (s *Store) RemoveStamps() error {
 	for _, b := range s.stamps.cache {
 		b.dirty = b.dirty || b.written
 	}
-	return s.stamps.doom(func(uint32) bool { return true })
+	return s.stamps.doom(func(uint64) bool { return true })
 }

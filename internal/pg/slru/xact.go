@@ -25,7 +25,7 @@ const statusesPerPage = page.Size * 4
 
 // Status looks up a normal transaction id.
 func (r *Reader) Status(ctx context.Context, xid XID) (Status, error) {
-	b, err := r.xact.get(ctx, uint32(xid)/statusesPerPage)
+	b, err := r.xact.get(ctx, uint64(xid)/statusesPerPage)
 	if err != nil {
 		return 0, err
 	}
@@ -34,7 +34,7 @@ func (r *Reader) Status(ctx context.Context, xid XID) (Status, error) {
 
 // SetStatus records how a transaction ended.
 func (s *Store) SetStatus(ctx context.Context, xid XID, status Status) error {
-	b, err := s.xact.get(ctx, uint32(xid)/statusesPerPage)
+	b, err := s.xact.get(ctx, uint64(xid)/statusesPerPage)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func FirstInSegment(segment uint32) XID { return XID(max(segment*StatusesPerSegm
 // OldestStatus returns oldest or, if TruncateStatuses has removed its file, the
 // first transaction whose status is left.
 func (s *Store) OldestStatus(oldest XID) XID {
-	if first := FirstInSegment(s.xact.first); s.xact.truncated && oldest.Precedes(first) {
+	if first := FirstInSegment(uint32(s.xact.first)); s.xact.truncated && oldest.Precedes(first) {
 		return first
 	}
 	return oldest

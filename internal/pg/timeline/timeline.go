@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -75,7 +76,7 @@ const maxReason = 900
 
 // Extend returns the history file of a timeline that forks from parent at the
 // given position. parentFile is the parent's own history file, if it has one.
-func Extend(parentFile []byte, parent wal.Timeline, at wal.LSN, reason string) []byte {
+func Extend(version wal.Version, parentFile []byte, parent wal.Timeline, at wal.LSN, reason string) []byte {
 	out := bytes.Clone(parentFile)
 	if len(out) > 0 {
 		out = append(out, '\n') // the server leaves this blank line too
@@ -84,7 +85,7 @@ func Extend(parentFile []byte, parent wal.Timeline, at wal.LSN, reason string) [
 	text := strings.TrimSuffix(reason, "\n")
 	tail := reason[len(text):]
 	text = strings.ReplaceAll(text[:min(len(text), maxReason)], "\n", " ")
-	return fmt.Appendf(out, "%d\t%s\t%s%s\n", parent, at, text, tail)
+	return fmt.Appendf(out, "%d\t%s\t%s%s\n", parent, walfmt.SpellLSN(uint8(version), at), text, tail)
 }
 
 // LastEntry returns the parent that a history file names, and where and why it was left.

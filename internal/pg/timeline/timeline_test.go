@@ -26,14 +26,14 @@ func TestExtendWritesWhatTheServerWrites(t *testing.T) {
 		if err != nil || len(history) != int(tli) {
 			t.Fatalf("%q gives %v, %v", want, history, err)
 		}
-		if file = timeline.Extend(file, tli-1, history[tli-1].Start, "no recovery target specified"); string(file) != string(want) {
+		if file = timeline.Extend(wal.Version(c.Install.Major), file, tli-1, history[tli-1].Start, "no recovery target specified"); string(file) != string(want) {
 			t.Errorf("got %q, the server wrote %q", file, want)
 		}
 	}
 }
 
 func TestParse(t *testing.T) {
-	file := timeline.Extend([]byte("# edited\r\n  1 0/30a0 why\r\n"), 4, 1<<32, "at restore point \"a\n5 0/0\"")
+	file := timeline.Extend(18, []byte("# edited\r\n  1 0/30a0 why\r\n"), 4, 1<<32, "at restore point \"a\n5 0/0\"")
 	want := wal.History{{Timeline: 1}, {Timeline: 4, Start: 0x30a0}, {Timeline: 10, Start: 1 << 32}}
 	if got, err := timeline.Parse(10, file); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)

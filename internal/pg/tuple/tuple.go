@@ -1,5 +1,5 @@
 // Package tuple splits heap tuples, index tuples and composite values into
-// their columns, in place. The layouts are the same from PostgreSQL 15 to 18.
+// their columns, in place. The layouts are the same from PostgreSQL 15 to 19.
 //
 // A heap tuple. A composite value is the same, with its length and type in
 // place of the first 12 bytes.

@@ -10,6 +10,7 @@ package walfmt
 
 import (
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 
 	"github.com/pgahead/pgahead/page"
@@ -27,17 +28,26 @@ const (
 
 // The bits of a page's info field.
 const (
-	Continues  = 0x1 // the page opens with the rest of a record
-	Long       = 0x2
-	Removable  = 0x4
-	Overwrites = 0x8 // the rest of a record was lost in a crash, and this page took its place
-	AllFlags   = 0xf
+	Continues = 0x1 // the page opens with the rest of a record
+	Long      = 0x2
+	removable = 0x4 // before PostgreSQL 19, which has no such flag
 )
+
+const magic19 = 0xD122
+
+// overwritesFlag is a version's highest flag. It says that the rest of a record
+// was lost in a crash, and that this page took its place.
+func overwritesFlag(magic uint16) uint16 {
+	if magic >= magic19 {
+		return 0x4
+	}
+	return 0x8
+}
 
 var (
 	le         = binary.LittleEndian
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	magics     = map[uint8]uint16{15: 0xD110, 16: 0xD113, 17: 0xD116, 18: 0xD118}
+	magics     = map[uint8]uint16{15: 0xD110, 16: 0xD113, 17: 0xD116, 18: 0xD118, 19: magic19}
 )
 
 // Magic returns the number that opens each WAL page of a major version.
@@ -53,6 +63,14 @@ func VersionOf(magic uint16) uint8 {
 	return 0
 }
 
+// SpellLSN writes a position as a major version does in its files.
+func SpellLSN(version uint8, lsn page.LSN) string {
+	if version >= 19 {
+		return fmt.Sprintf("%X/%08X", uint32(lsn>>32), uint32(lsn))
+	}
+	return lsn.String()
+}
+
 // Header is a view of the start of a page, at least ShortHeaderSize long.
 type Header []byte
 
@@ -61,6 +79,12 @@ func (h Header) Magic() uint16 { return le.Uint16(h) }
 
 // Info holds the flags.
 func (h Header) Info() uint16 { return le.Uint16(h[2:]) }
+
+// FlagsKnown reports whether Info holds only flags that the page's version has.
+func (h Header) FlagsKnown() bool { return h.Info() < 2*overwritesFlag(h.Magic()) }
+
+// Overwrites reports whether the page took the place of the rest of a record.
+func (h Header) Overwrites() bool { return h.Info()&overwritesFlag(h.Magic()) != 0 }
 
 // Timeline is the one on which the page was begun.
 func (h Header) Timeline() uint32 { return le.Uint32(h[4:]) }

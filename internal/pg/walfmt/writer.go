@@ -48,8 +48,11 @@ func (w *Writer) OpenPage(flags uint16, remaining int) {
 	if long {
 		flags |= Long
 	}
+	if w.log.Version < 19 {
+		flags |= removable
+	}
 	w.buf = le.AppendUint16(w.buf, Magic(w.log.Version))
-	w.buf = le.AppendUint16(w.buf, flags|Removable)
+	w.buf = le.AppendUint16(w.buf, flags)
 	w.buf = le.AppendUint32(w.buf, w.log.Timeline)
 	w.buf = le.AppendUint64(w.buf, uint64(at))
 	w.buf = le.AppendUint64(w.buf, uint64(remaining))
@@ -59,6 +62,10 @@ func (w *Writer) OpenPage(flags uint16, remaining int) {
 		w.buf = le.AppendUint32(w.buf, PageSize)
 	}
 }
+
+// Overwrite begins a page in place of the lost rest of a record. The Writer
+// must be at a page boundary.
+func (w *Writer) Overwrite() { w.OpenPage(overwritesFlag(Magic(w.log.Version)), 0) }
 
 // MainData returns the body of a record that has main data and no blocks.
 func MainData(data []byte) []byte {

@@ -66,7 +66,7 @@ func Apply(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) error {
 	case blk.ID != 0:
 		err = redo.ErrUnknownBlock
 	case op == opUpdate:
-		err = update(env, p, blk, &main)
+		err = update(env, p, rec.Version, blk, &main)
 	default:
 		err = deleteDead(env, p, rec.Version, &main)
 	}
@@ -113,8 +113,16 @@ func setNSN(p *page.Page, nsn page.LSN) {
 	le.PutUint32(p[nsnAt+4:], uint32(nsn))
 }
 
+// deletionMark is the flag that a leaf gets when it loses tuples.
+func deletionMark(v wal.Version) uint16 {
+	if v >= 19 {
+		return 0
+	}
+	return tuplesDeleted
+}
+
 // update deletes tuples and appends others. One for one is done in place.
-func update(env *redo.Env, p *page.Page, blk *wal.Block, main *redo.Fields) error {
+func update(env *redo.Env, p *page.Page, v wal.Version, blk *wal.Block, main *redo.Fields) error {
 	deleted, added := int(main.U16()), main.U16()
 	data := redo.Read(blk.Data)
 	slots := data.Slots(deleted)
@@ -129,7 +137,7 @@ func update(env *redo.Env, p *page.Page, blk *wal.Block, main *redo.Fields) erro
 		return items.Overwrite(p, slots.At(0), tuple)
 	}
 	if deleted > 0 && isLeaf(p) {
-		changeFlags(p, tuplesDeleted, 0)
+		changeFlags(p, deletionMark(v), 0)
 	}
 	if err := items.MultiDelete(p, slots, &env.Scratch); err != nil {
 		return err
@@ -144,7 +152,7 @@ func deleteDead(env *redo.Env, p *page.Page, v wal.Version, main *redo.Fields) e
 	if v >= 16 {
 		main.Bytes(2) // whether the table is a catalog
 	}
-	changeFlags(p, tuplesDeleted, hasGarbage)
+	changeFlags(p, deletionMark(v), hasGarbage)
 	return items.MultiDelete(p, main.Slots(n), &env.Scratch)
 }
 

@@ -16,6 +16,9 @@ const (
 	cleanupHasRedirects = 0x20
 	cleanupHasDead      = 0x40
 	cleanupHasUnused    = 0x80
+
+	cleanupSetsVisible = 0x100 // this and the next from PostgreSQL 19 on
+	cleanupSetsFrozen  = 0x200
 )
 
 // Flags of a freeze plan, for tuples that VACUUM FULL moved before version 9.0.
@@ -34,6 +37,7 @@ type cleanup struct {
 	redirects    redo.Slots // in pairs: from, to
 	dead, unused redo.Slots
 	movesTuples  bool
+	setsVisible  bool
 
 	// A plan is xmax u32, infomask2 u16, infomask u16, flags u8, padding u8 and
 	// the number of slots that it takes from frozen, u16. In PostgreSQL 15 it
@@ -46,7 +50,7 @@ func applyCleanup(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) 
 	var c cleanup
 	f, data := redo.Read(rec.Data), redo.Read(blk.Data)
 	if rec.Version >= 17 {
-		c.decodeCombined(&f, &data)
+		c.decodeCombined(cleanupFlags(rec.Version, &f), &data)
 	} else {
 		c.decodeSeparate(kindOf(rec), &f, &data)
 	}
@@ -56,17 +60,36 @@ func applyCleanup(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) 
 	if err := c.prune(p, &env.Scratch); err != nil {
 		return err
 	}
-	return c.freeze(rec.Version, p)
+	if err := c.freeze(rec.Version, p); err != nil {
+		return err
+	}
+	if c.setsVisible {
+		setAllVisible(p)
+	}
+	// As with VISIBLE, the flag alone had no image unless hints are logged.
+	if rec.Version < 19 || c.prunes() || len(c.plans) > 0 || c.setsVisible && env.HintsLogged {
+		p.SetLSN(rec.End)
+	}
+	return nil
+}
+
+// cleanupFlags reads the main data of PostgreSQL 17 and later.
+//
+//	17 and 18: reason u8, flags u8, [conflict horizon u32]
+//	19:        flags u16, [conflict horizon u32]
+func cleanupFlags(version wal.Version, f *redo.Fields) uint16 {
+	if version >= 19 {
+		return f.U16()
+	}
+	return f.U16() >> 8
 }
 
 // decodeCombined reads the format of PostgreSQL 17 and later.
 //
-//	main data:  reason u8, flags u8, [conflict horizon u32]
 //	block data: [count u16, padding u16, plans] [count u16, redirects]
 //	            [count u16, dead] [count u16, unused] frozen
-func (c *cleanup) decodeCombined(f, data *redo.Fields) {
-	_, flags := f.U8(), f.U8()
-	c.movesTuples = flags&cleanupMovesTuples != 0
+func (c *cleanup) decodeCombined(flags uint16, data *redo.Fields) {
+	c.movesTuples, c.setsVisible = flags&cleanupMovesTuples != 0, flags&cleanupSetsVisible != 0
 	if flags&cleanupHasPlans != 0 {
 		count, _ := int(data.U16()), data.U16()
 		c.plans = data.Bytes(count * planSize)
@@ -104,9 +127,11 @@ func (c *cleanup) decodeSeparate(k kind, f, data *redo.Fields) {
 	}
 }
 
+func (c *cleanup) prunes() bool { return len(c.redirects)+len(c.dead)+len(c.unused) > 0 }
+
 // prune changes the line pointers and takes back the space that this frees.
 func (c *cleanup) prune(p, scratch *page.Page) error {
-	if len(c.redirects)+len(c.dead)+len(c.unused) == 0 {
+	if !c.prunes() {
 		return nil
 	}
 	last := p.LastSlot()

@@ -13,6 +13,9 @@
 // Changing an all-visible page clears its bits in the visibility map. Recent
 // minor releases give the record a reference to the map's page, which Apply
 // takes like any other. Where there is none, AppendClears says what to clear.
+//
+// VISIBLE sets those bits. From PostgreSQL 19 on, the records that prune a page
+// or fill it with frozen rows do so themselves.
 package heap
 
 import (
@@ -38,7 +41,7 @@ const (
 	kindPrune // from PostgreSQL 17 on, this and the next two share one format
 	kindVacuum
 	kindFreeze
-	kindVisible
+	kindVisible // before PostgreSQL 19
 	kindMultiInsert
 	kindLockUpdated
 	kindNewCommand
@@ -61,19 +64,23 @@ func Apply(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) error {
 	switch {
 	case k == kindVisible:
 		return applyVisible(env, rec, blk, p)
+	case blk.Fork == wal.VisibilityFork && SetsVisible(rec):
+		return applyMapSet(rec, blk, p)
 	case blk.Fork == wal.VisibilityFork:
 		return applyMapClears(rec, blk, p)
 	case blk.ID != 0 && (blk.ID != oldBlock || k != kindUpdate):
 		return redo.ErrUnknownBlock
+	case k == kindPrune || k == kindVacuum || k == kindFreeze:
+		return applyCleanup(env, rec, blk, p)
 	}
-	if err := change(env, k, rec, blk, p); err != nil {
+	if err := change(k, rec, blk, p); err != nil {
 		return err
 	}
 	p.SetLSN(rec.End)
 	return nil
 }
 
-func change(env *redo.Env, k kind, rec *wal.Record, blk *wal.Block, p *page.Page) error {
+func change(k kind, rec *wal.Record, blk *wal.Block, p *page.Page) error {
 	switch k {
 	case kindInsert:
 		return applyInsert(rec, blk, p)
@@ -89,8 +96,6 @@ func change(env *redo.Env, k kind, rec *wal.Record, blk *wal.Block, p *page.Page
 		return applyConfirm(rec, blk, p)
 	case kindInplace:
 		return applyInplace(rec, blk, p)
-	case kindPrune, kindVacuum, kindFreeze:
-		return applyCleanup(env, rec, blk, p)
 	}
 	return redo.ErrUnknownBlock
 }
@@ -114,7 +119,14 @@ func TracksFreeSpace(rec *wal.Record, blk *wal.Block) bool {
 
 func clearAllVisible(p *page.Page) { p.SetFlags(p.Flags() &^ page.AllVisible) }
 
-// markPrunable notes that p will hold a dead tuple if xid commits.
+// setAllVisible is how PostgreSQL 19 marks a page, which then has nothing to prune.
+func setAllVisible(p *page.Page) {
+	p.SetFlags(p.Flags() | page.AllVisible)
+	p.SetPruneXID(0)
+}
+
+// markPrunable notes that p is worth pruning once xid has ended. It may then hold a
+// dead tuple or, from PostgreSQL 19 on, have become all-visible.
 func markPrunable(p *page.Page, xid page.XID) {
 	if hint := p.PruneXID(); hint == 0 || xid.Precedes(hint) {
 		p.SetPruneXID(xid)

@@ -36,6 +36,9 @@ func applyInsert(rec *wal.Record, blk *wal.Block, p *page.Page) error {
 		return err
 	}
 	copy(body, data.Rest())
+	if rec.Version >= 19 && rec.XID.IsNormal() && le.Uint16(logged[2:])&xminFrozen != xminFrozen {
+		markPrunable(p, rec.XID)
+	}
 	if flags&insertClearsVisible != 0 {
 		clearAllVisible(p)
 	}
@@ -78,7 +81,12 @@ func applyMultiInsert(rec *wal.Record, blk *wal.Block, p *page.Page) error {
 	if flags&insertClearsVisible != 0 {
 		clearAllVisible(p)
 	}
-	if flags&insertSetsFrozen != 0 {
+	switch frozen := flags&insertSetsFrozen != 0; {
+	case rec.Version >= 19 && frozen:
+		setAllVisible(p)
+	case rec.Version >= 19:
+		markPrunable(p, rec.XID)
+	case frozen:
 		p.SetFlags(p.Flags() | page.AllVisible)
 	}
 	return f.Err()

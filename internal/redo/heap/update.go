@@ -108,6 +108,9 @@ func (u *update) addVersion(rec *wal.Record, blk *wal.Block, p *page.Page, old [
 	n += copy(body[n:], prefix)
 	n += copy(body[n:], data.Rest())
 	copy(body[n:], suffix)
+	if rec.Version >= 19 {
+		markPrunable(p, rec.XID)
+	}
 	if u.flags&updateClearsNewVisible != 0 {
 		clearAllVisible(p)
 	}

@@ -50,11 +50,52 @@ func applyVisible(env *redo.Env, rec *wal.Record, blk *wal.Block, p *page.Page) 
 	return nil
 }
 
+// SetsVisible reports whether rec sets bits on the map's page that it refers to.
+// The map grows on demand for such a record.
+func SetsVisible(rec *wal.Record) bool { return kindOf(rec) == kindVisible || setBits(rec) != 0 }
+
+// setBits returns the bits that a record of PostgreSQL 19 sets for its heap page.
+func setBits(rec *wal.Record) uint8 {
+	if rec.Version < 19 {
+		return 0
+	}
+	f := redo.Read(rec.Data)
+	switch kindOf(rec) {
+	case kindMultiInsert:
+		if f.U8()&insertSetsFrozen != 0 {
+			return vm.AllBits
+		}
+	case kindPrune, kindVacuum, kindFreeze:
+		switch cleanupFlags(rec.Version, &f) & (cleanupSetsVisible | cleanupSetsFrozen) {
+		case cleanupSetsVisible:
+			return vm.AllVisible
+		case cleanupSetsVisible | cleanupSetsFrozen:
+			return vm.AllBits
+		}
+	}
+	return 0
+}
+
+// applyMapSet sets the bits of setBits on the map's page.
+func applyMapSet(rec *wal.Record, blk *wal.Block, p *page.Page) error {
+	heap := rec.Block(newBlock)
+	switch {
+	case heap == nil || heap.Fork != wal.MainFork:
+		return errNoHeapBlock
+	case vm.PageOf(heap.Number) != blk.Number:
+		return errWrongMap
+	case vm.Set(p, heap.Number, setBits(rec)):
+		p.SetLSN(rec.End)
+	}
+	return nil
+}
+
 // AppendClears appends the bits that redo of rec, a Heap or Heap2 record, clears
 // in visibility map pages that it has no reference to. They are cleared whatever
-// the LSN of either page, and even if the heap page is gone.
+// the LSN of either page, and even if the heap page is gone. PostgreSQL 19
+// clears none in this way.
 func AppendClears(dst []vm.Clear, rec *wal.Record) ([]vm.Clear, error) {
-	if n := len(rec.Blocks); n > 0 && rec.Blocks[n-1].Fork == wal.VisibilityFork {
+	if n := len(rec.Blocks); rec.Version >= 19 || n > 0 && rec.Blocks[n-1].Fork == wal.VisibilityFork {
 		return dst, nil
 	}
 	oldBits, newBits, err := clearedBits(rec)

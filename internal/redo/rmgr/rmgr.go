@@ -74,8 +74,7 @@ func Overwrites(blk *wal.Block) bool { return blk.WillInit || blk.Image.Applies(
 // Creates reports whether redo extends the fork to hold blk's page if that is
 // missing. A page that any other reference names has to exist.
 func Creates(rec *wal.Record, blk *wal.Block) bool {
-	const visible = 0x40 // sets bits of the visibility map, which grows on demand
-	return Overwrites(blk) || (blk.Fork == wal.VisibilityFork && rec.Rmgr == wal.Heap2 && rec.Info&0xf0 == visible)
+	return Overwrites(blk) || (blk.Fork == wal.VisibilityFork && rec.Rmgr == wal.Heap2 && heap.SetsVisible(rec))
 }
 
 // Apply brings p past rec, for the reference blk. It restores the image if

@@ -26,7 +26,7 @@ func TestCheck(t *testing.T) {
 		{wal.Record{Version: 16, Rmgr: wal.Heap2, Info: 0x30}, "FREEZE_PAGE", ""},
 		{wal.Record{Version: 17, Rmgr: wal.XLOG, Info: 0xe0}, "CHECKPOINT_REDO", ""},
 		{wal.Record{Version: 16, Rmgr: wal.XLOG, Info: 0xe0}, "UNKNOWN (e0)", "type 0xe0 of resource manager XLOG"},
-		{wal.Record{Version: 19, Rmgr: wal.Heap}, "UNKNOWN (0)", "PostgreSQL 19"},
+		{wal.Record{Version: 20, Rmgr: wal.Heap}, "UNKNOWN (0)", "PostgreSQL 20"},
 		{wal.Record{Version: 14, Rmgr: wal.Heap}, "UNKNOWN (0)", "PostgreSQL 14"},
 		{wal.Record{Version: 18, Rmgr: 22}, "UNKNOWN (0)", "start the server"},
 		{wal.Record{Version: 18, Rmgr: 134}, "UNKNOWN (0)", "id 134 (Neon): start the server"},

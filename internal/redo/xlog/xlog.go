@@ -7,6 +7,7 @@
 //	ParameterChange  five limits 4 each, wal_level 4, wal_log_hints 1, track_commit_timestamp 1
 //	RestorePoint     time 8, name 64
 //	FPWChange        full_page_writes 1
+//	LogicalDecoding  enabled 1
 //	EndOfRecovery    time 8, timeline 4, previous timeline 4, and from 17 wal_level 4
 package xlog
 
@@ -37,6 +38,7 @@ const (
 	FPI                 Kind = 0xB0
 	OverwriteContrecord Kind = 0xD0
 	CheckpointRedo      Kind = 0xE0 // from PostgreSQL 17
+	LogicalDecoding     Kind = 0xF0 // from PostgreSQL 19
 )
 
 // Type returns the type of an XLOG record. It does not look at rec.Rmgr.
@@ -69,8 +71,8 @@ func DecodeParameters(rec *wal.Record) (control.Parameters, error) {
 	return control.DecodeParameters(rec.Data)
 }
 
-// DecodeFPW returns the new value of full_page_writes.
-func DecodeFPW(rec *wal.Record) (bool, error) {
+// DecodeSwitch returns the new state that an FPWChange or LogicalDecoding record gives.
+func DecodeSwitch(rec *wal.Record) (bool, error) {
 	f := redo.Read(rec.Data)
 	on := f.U8() != 0
 	return on, f.Err()

@@ -35,7 +35,7 @@ func FuzzDecode(f *testing.F) {
 				t.Errorf("%d bytes passed for %d", len(data), size)
 			}
 		}
-		_, err := DecodeFPW(rec)
+		_, err := DecodeSwitch(rec)
 		needs(1, err)
 		_, err = DecodeNextOID(rec)
 		needs(4, err)

@@ -11,7 +11,8 @@ import (
 
 // counters follows what the next checkpoint must say.
 type counters struct {
-	now            control.Checkpoint // only its counters are kept current
+	now            control.Checkpoint // only its counters and LogicalDecoding are kept current
+	multis         slru.MultiLayout
 	fullPageWrites bool
 	fpwChanged     wal.LSN // the last record that set it
 }
@@ -31,11 +32,11 @@ func (c *counters) pass(xid wal.XID) {
 // fullXID adds the epoch to an id that is older than next.
 func fullXID(xid wal.XID, next uint64) uint64 { return next - uint64(wal.XID(next)-xid) }
 
-func (c *counters) raiseMulti(next slru.Multi, offset uint32) {
+func (c *counters) raiseMulti(next slru.Multi, offset uint64) {
 	if slru.Multi(c.now.NextMulti).Precedes(next) {
 		c.now.NextMulti = uint32(next)
 	}
-	if int32(c.now.NextMultiOffset-offset) < 0 {
+	if c.multis.OffsetPrecedes(c.now.NextMultiOffset, offset) {
 		c.now.NextMultiOffset = offset
 	}
 }
@@ -75,7 +76,9 @@ func (s *State) applyXLOG(ctx context.Context, rec *wal.Record) (err error) {
 		s.now.NextOID, err = xlog.DecodeNextOID(rec)
 	case xlog.FPWChange:
 		s.fpwChanged = rec.LSN
-		s.fullPageWrites, err = xlog.DecodeFPW(rec)
+		s.fullPageWrites, err = xlog.DecodeSwitch(rec)
+	case xlog.LogicalDecoding:
+		s.now.LogicalDecoding, err = xlog.DecodeSwitch(rec)
 	case xlog.ParameterChange:
 		parameters, err := xlog.DecodeParameters(rec)
 		if err != nil {

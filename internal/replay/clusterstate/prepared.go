@@ -49,6 +49,15 @@ func (s *preparedSet) path(full uint64) string {
 	return filepath.Join(s.directory(), fmt.Sprintf("%08X", uint32(full)))
 }
 
+// pathAtHorizon is where a server that starts from the current checkpoint looks
+// for a transaction's file: see publish.
+func (s *preparedSet) pathAtHorizon(xid wal.XID) string {
+	if s.dir.Control.Version >= 19 {
+		return s.path(s.horizon + uint64(int32(xid-wal.XID(s.horizon))))
+	}
+	return s.path(fullXID(xid, s.horizon))
+}
+
 // load takes up the files of open transactions. Any other is left from a
 // checkpoint that did not finish, and WAL will bring it back if it is wanted.
 func (s *preparedSet) load(ctx context.Context, isOpen func(context.Context, wal.XID) (bool, error)) error {
@@ -200,7 +209,7 @@ func (s *preparedSet) publish(ctx context.Context, staged []wal.XID) error {
 
 func (s *preparedSet) rename(xids []wal.XID) error {
 	for _, xid := range xids {
-		p, path := s.open[xid], s.path(fullXID(xid, s.horizon))
+		p, path := s.open[xid], s.pathAtHorizon(xid)
 		if err := s.fs.Move(p.file, path); err != nil {
 			return err
 		}
@@ -214,7 +223,7 @@ func (s *preparedSet) finishCheckpoint(ctx context.Context, nextXID uint64) erro
 	s.horizon = nextXID
 	var misnamed []wal.XID
 	for xid, p := range s.open {
-		if p.published && p.file != s.path(fullXID(xid, s.horizon)) {
+		if p.published && p.file != s.pathAtHorizon(xid) {
 			misnamed = append(misnamed, xid)
 		}
 	}

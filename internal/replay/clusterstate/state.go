@@ -62,11 +62,11 @@ func Open(ctx context.Context, fs Files, dir *datadir.Dir, start control.Checkpo
 	f := files{fs, dir, beforeWrite}
 	s := &State{
 		files:    f,
-		counters: counters{now: start, fullPageWrites: start.FullPageWrites},
+		counters: counters{now: start, multis: slru.MultiLayoutOf(dir.Control.Version), fullPageWrites: start.FullPageWrites},
 		prepared: preparedSet{files: f, horizon: start.NextXID},
 		origins:  origins{files: f},
 	}
-	s.store = slru.NewStore(fs, dir.Path, s.nextXID(), slru.Multi(start.NextMulti), beforeWrite)
+	s.store = slru.NewStore(fs, dir.Path, dir.Control.Version, start, beforeWrite)
 	if err := s.setParameters(ctx, dir.Control.Parameters); err != nil {
 		return nil, err
 	}
@@ -132,7 +132,7 @@ func (s *State) Flush(ctx context.Context, redo wal.LSN) error {
 }
 
 // FinishCheckpoint completes a Flush, once current is the checkpoint that a server would
-// start from. Until then PostgreSQL 17 and later may refuse to start, if a
+// start from. Until then PostgreSQL 17 and 18 may refuse to start, if a
 // transaction was prepared since the checkpoint before. A run that may write
 // also calls it after Open, to finish for one that was killed at that moment.
 // It is durable when it returns, and does not call beforeWrite.

@@ -94,7 +94,7 @@ func (h *Handover) closeWAL(ctx context.Context, c *walcursor.Cursor, state *clu
 		// it stays, and a flag and a record say that its rest is lost.
 		now := time.Since(xact.Timestamp(0).Time()).Microseconds()
 		body := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(tail.Abandoned)), uint64(now))
-		w.OpenPage(walfmt.Overwrites, 0)
+		w.Overwrite()
 		w.Append(uint8(wal.XLOG), uint8(xlog.OverwriteContrecord), 0, walfmt.MainData(body))
 	}
 	final = h.appendCheckpoint(w, state, tli, tli)

@@ -77,7 +77,7 @@ func (h *Handover) Promote(ctx context.Context, c *walcursor.Cursor, state *clus
 		return err
 	}
 	reason := h.Settings.Target.Reason(c.StopRecord, c.StopRecord != nil && c.StopRecord.LSN != c.Last, h.Settings.server)
-	if err := d.FS.WriteFile(ctx, h.files.path(timeline.Name(tli)), timeline.Extend(parentFile, parent, c.End, reason)); err != nil {
+	if err := d.FS.WriteFile(ctx, h.files.path(timeline.Name(tli)), timeline.Extend(d.Control.Version, parentFile, parent, c.End, reason)); err != nil {
 		return err
 	}
 	if err := h.finishPromotion(ctx, final, c.End, state); err != nil {

@@ -54,7 +54,7 @@ func (s *Set) scanCommitted(ctx context.Context, _ string, files wal.Relation, v
 	if err != nil {
 		return err
 	}
-	statuses := &slru.NewStore(slru.Disk{FS: s.fs}, s.dir.Path, 0, 0, nil).Reader
+	statuses := &slru.NewStore(slru.Disk{FS: s.fs}, s.dir.Path, s.dir.Control.Version, s.dir.Control.Copy, nil).Reader
 	for n := range len(data) / page.Size {
 		p := (*page.Page)(data[n*page.Size:])
 		if p.Verify(page.Number(n), s.dir.Control.Checksums) != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/redo/xact"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -29,7 +30,7 @@ func (t Target) Reason(rec *wal.Record, before bool, s *conf.Settings) string {
 		ended, _ := xact.EndTime(rec)
 		return fmt.Sprintf("%s %s\n", side, serverTime(ended, s))
 	case LSN:
-		return fmt.Sprintf("%s LSN %X/%X\n", side, uint32(rec.LSN>>32), uint32(rec.LSN))
+		return fmt.Sprintf("%s LSN %s\n", side, walfmt.SpellLSN(uint8(rec.Version), rec.LSN))
 	case Name:
 		return `at restore point "` + t.Name + `"`
 	case Immediate:

@@ -22,25 +22,31 @@ import (
 // The major versions that pgahead supports.
 const (
 	OldestMajor = 15
-	NewestMajor = 18
+	NewestMajor = 19
 )
 
 // An Install is one build of PostgreSQL.
 type Install struct {
 	Bin          string // the directory that holds postgres, initdb and the rest
 	Major, Minor int
+	Prerelease   string // such as "rc1"; empty for a release
 
 	// Optional parts of the build. Both are false if pg_config is missing.
 	LZ4, Zstd bool
 }
 
-// String returns the version, such as "18.6".
-func (i Install) String() string { return fmt.Sprintf("%d.%d", i.Major, i.Minor) }
+// String returns the version, such as "18.6" or "19rc1".
+func (i Install) String() string {
+	if i.Prerelease != "" {
+		return fmt.Sprint(i.Major, i.Prerelease)
+	}
+	return fmt.Sprintf("%d.%d", i.Major, i.Minor)
+}
 
 // Program returns the path of one of the install's programs.
 func (i Install) Program(name string) string { return filepath.Join(i.Bin, name) }
 
-var versionPattern = regexp.MustCompile(`\(PostgreSQL\) (\d+)(?:\.(\d+))?`)
+var versionPattern = regexp.MustCompile(`\(PostgreSQL\) (\d+)(?:\.(\d+)|([a-z]+\d*))?`)
 
 // Open describes the install whose programs are in bin.
 func Open(bin string) (Install, error) {
@@ -59,6 +65,7 @@ func Open(bin string) (Install, error) {
 	}
 	i.Major, _ = strconv.Atoi(m[1])
 	i.Minor, _ = strconv.Atoi(m[2]) // a development build has none
+	i.Prerelease = m[3]
 	if out, err := exec.Command(i.Program("pg_config"), "--libs", "--configure").Output(); err == nil {
 		i.LZ4 = strings.Contains(string(out), "-llz4")
 		i.Zstd = strings.Contains(string(out), "-lzstd")
@@ -91,7 +98,7 @@ func Find() []Install {
 		}
 	}
 	slices.SortStableFunc(installs, func(a, b Install) int {
-		return cmp.Or(cmp.Compare(b.Major, a.Major), cmp.Compare(b.Minor, a.Minor))
+		return cmp.Or(cmp.Compare(b.Major, a.Major), cmp.Compare(b.Minor, a.Minor), cmp.Compare(len(a.Prerelease), len(b.Prerelease)))
 	})
 	return installs
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -212,12 +213,12 @@ func (c *Cluster) Exec(statements ...string) {
 	c.within(func(ctx context.Context) error { return c.Cluster.Exec(ctx, statements...) })
 }
 
-// Value returns the first column of a query's first row, as text.
+// Value returns the first column of a query's first row, as text. See plainLSN.
 func (c *Cluster) Value(sql string) string {
 	c.t.Helper()
 	value, err := c.Cluster.Value(c.t.Context(), sql)
 	check(c.t, err)
-	return value
+	return plainLSN(value)
 }
 
 // WaitUntil repeats a query of one boolean until it is true.
@@ -250,7 +251,13 @@ func (c *Cluster) ControlData() map[string]string {
 	fields := map[string]string{}
 	for line := range strings.Lines(c.Run("pg_controldata")) {
 		label, value, _ := strings.Cut(line, ":")
-		fields[label] = strings.TrimSpace(value)
+		fields[label] = plainLSN(strings.TrimSpace(value))
 	}
 	return fields
 }
+
+var paddedLSN = regexp.MustCompile(`^([0-9A-F]{1,8}/)0{1,7}([0-9A-F]+)$`)
+
+// plainLSN spells a position from PostgreSQL 19 as pgahead and older servers do.
+// It leaves any other text alone.
+func plainLSN(text string) string { return paddedLSN.ReplaceAllString(text, "$1$2") }

@@ -48,7 +48,7 @@ func Find(t testing.TB, what string, want func(Install) bool) Install {
 // Newest returns the newest install.
 func Newest(t testing.TB) Install {
 	t.Helper()
-	return Find(t, "15 to 18", func(Install) bool { return true })
+	return Find(t, "15 to 19", func(Install) bool { return true })
 }
 
 // Major returns the newest install of one major version.

@@ -71,6 +71,9 @@ func justPromoted(t *testing.T, pg pgtest.Install) *pgtest.Cluster {
 	must(t, os.Remove(c.Path("pg_wal", lost)))
 	c.Start()
 	c.Exec("update t set n = -n")
+	if pg.Major >= 19 { // a slot switches logical decoding on
+		c.Exec("select pg_create_logical_replication_slot('s', 'pgoutput')")
+	}
 	c.Crash()
 
 	takeWAL(t, before, c)

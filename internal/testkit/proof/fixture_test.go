@@ -275,7 +275,7 @@ func (p *crashFixture) mayRefuse(left tree) bool {
 		return true
 	}
 	const control = "global/pg_control"
-	return p.Install.Major >= 17 && !slices.Equal(left[control].data[32:40], p.before[control].data[32:40]) &&
+	return (p.Install.Major == 17 || p.Install.Major == 18) && !slices.Equal(left[control].data[32:40], p.before[control].data[32:40]) &&
 		strings.Contains(p.Log(), `FATAL:  could not open file "pg_twophase/`)
 }
 

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -54,7 +55,6 @@ func chooseOptions(random *rand.Rand, pg pgtest.Install, overrides []string) pgt
 const (
 	segmentBytes      = 32 * page.Size
 	xidsPerSegment    = segmentBytes * 4
-	multisPerSegment  = segmentBytes / 4
 	membersPerSegment = 32 * 1636
 )
 
@@ -63,15 +63,22 @@ const (
 // The WAL may start just short of 4 GB, where an LSN's high half changes.
 func (w *Workload) advanceCounters(segmentMB int) {
 	w.t.Helper()
-	for _, dir := range []string{"pg_xact", "pg_multixact/offsets", "pg_multixact/members"} {
-		w.check(os.Truncate(w.Path(dir, "0000"), segmentBytes))
+	multis := slru.MultiLayoutOf(wal.Version(w.Install.Major))
+	multisPerSegment, memberSegment := segmentBytes/multis.OffsetSize(), 0
+	if multis.OffsetSize() > 4 {
+		memberSegment = pick(w.random, 0, 1<<32/membersPerSegment+1, 1<<33) // offsets and page numbers past 32 bits
+	}
+	members := w.Path("pg_multixact/members", fmt.Sprintf("%0*X", multis.MemberDigits(), memberSegment))
+	w.check(os.Rename(w.Path("pg_multixact/members", strings.Repeat("0", multis.MemberDigits())), members))
+	for _, path := range []string{w.Path("pg_xact/0000"), w.Path("pg_multixact/offsets/0000"), members} {
+		w.check(os.Truncate(path, segmentBytes))
 	}
 	size := wal.SegmentSize(segmentMB << 20)
 	w.Run("pg_resetwal",
 		"--epoch", strconv.Itoa(pick(w.random, 0, 0, 7)),
 		"--next-transaction-id", strconv.Itoa(xidsPerSegment-400-w.random.IntN(100)),
 		"--multixact-ids", fmt.Sprint(multisPerSegment-1-w.random.IntN(20), ",1"),
-		"--multixact-offset", strconv.Itoa(membersPerSegment-1-w.random.IntN(40)),
+		"--multixact-offset", strconv.Itoa((memberSegment+1)*membersPerSegment-1-w.random.IntN(40)),
 		"--next-wal-file", size.Name(1, pick[wal.LSN](w.random, 0, 1<<32-16<<20)),
 		w.Dir)
 }

@@ -47,7 +47,7 @@ func (o *Options) check() error {
 	}
 	for _, i := range installs {
 		if i.Major < 18 {
-			return bench.Refusef("PostgreSQL %s in %s has no io_method; name a build of version 18 with --pg-bin", i, i.Bin)
+			return bench.Refusef("PostgreSQL %s in %s has no io_method; name a build of version 18 or later with --pg-bin", i, i.Bin)
 		}
 	}
 	switch {

@@ -23,8 +23,8 @@ const (
 // Experiments lists them all.
 var Experiments = []Experiment{Scans, Workers, Queue, Checksum}
 
-// serverWorkers is PostgreSQL's default for io_workers.
-const serverWorkers = 3
+// PostgreSQL 18's default for io_workers, and 19's for io_max_workers.
+const serverWorkers, serverMaxWorkers = 3, 8
 
 // A contender is one program with one set of settings.
 type contender struct {

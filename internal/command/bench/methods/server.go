@@ -37,9 +37,20 @@ func startServer(ctx context.Context, c contender, d *dataset, cache disk.Cache)
 	return s, nil
 }
 
+// workerSettings fixes the number of I/O workers, so that the same processes can be
+// watched throughout. PostgreSQL 19 would otherwise start and stop them with the load.
+func workerSettings(c contender) (workers int, settings []string) {
+	if c.server.Major >= 19 {
+		workers = cmp.Or(c.workers, serverMaxWorkers)
+		return workers, []string{fmt.Sprint("io_min_workers=", workers), fmt.Sprint("io_max_workers=", workers)}
+	}
+	workers = cmp.Or(c.workers, serverWorkers)
+	return workers, []string{fmt.Sprint("io_workers=", workers)}
+}
+
 func (s *server) start(ctx context.Context, c contender, cache disk.Cache) error {
-	workers := cmp.Or(c.workers, serverWorkers)
-	settings := []string{"fsync=off", "io_method=" + c.method.String(), fmt.Sprint("io_workers=", workers)}
+	workers, settings := workerSettings(c)
+	settings = append(settings, "fsync=off", "io_method="+c.method.String())
 	if cache == disk.Direct {
 		settings = append(settings, "debug_io_direct=data")
 	}

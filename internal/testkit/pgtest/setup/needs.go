@@ -14,7 +14,7 @@ import (
 var oldestMinor = map[int]int{15: 1, 16: 0, 17: 0, 18: 0}
 
 // latestMajor is too new for most package managers.
-const latestMajor = 19
+const latestMajor = pgserver.NewestMajor
 
 // A need is something that tests use, with the ways of getting it, best first.
 type need struct {
@@ -76,11 +76,9 @@ func released(major int) []source {
 
 // newest are the latest PostgreSQL and the backup tools that know it.
 func newest() []need {
-	unpacked := finds(filepath.Join(pgserver.InstallRoot(), strconv.Itoa(latestMajor), "bin", "postgres"))
-	installed := findsServer(func(i pgserver.Install) bool { return i.Major == latestMajor })
 	return []need{
 		needs("current pgBackRest", findsTool("pgbackrest"), sidPgBackRest),
-		needs(fmt.Sprint("PostgreSQL ", latestMajor), func() bool { return unpacked() || installed() },
+		needs(fmt.Sprint("PostgreSQL ", latestMajor), findsServer(func(i pgserver.Install) bool { return i.Major == latestMajor }),
 			append(released(latestMajor), sidPostgres)...),
 		needs("current Barman", findsTool("barman"), sidBarman),
 	}

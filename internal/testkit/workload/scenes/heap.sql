@@ -77,3 +77,18 @@ vacuum frozen;
 
 {{pick "cluster t using t_id_idx" "vacuum full t" "analyze t"}};
 update t set n = n + 1 where id % 10 = 0;
+{{if ge .Major 19}}
+-- A read makes pages all-visible, on a map that has yet to be made.
+create table seen (id int primary key, note text) with (fillfactor = {{n 50 100}});
+insert into seen select i, repeat('s', (random() * 200)::int) from generate_series(1, {{n 300 600}}) i;
+select count(*) from seen;
+update seen set note = 'again' where id % {{n 40 90}} = 0;
+select count(*) from seen;
+
+{{pick "repack seen" "repack seen using index seen_pkey" "repack (analyze) seen"}};
+delete from seen where id % 5 = 0;
+{{if ne (setting "wal_level") "minimal"}}
+-- With wal_level=replica, this switches logical decoding on for a while.
+repack (concurrently) seen{{pick "" " using index seen_pkey"}};
+update seen set note = 'repacked' where id % 7 = 0;
+{{end}}{{end}}

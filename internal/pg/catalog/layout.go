@@ -1,0 +1,45 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+)
+
+// checkLayouts has pg_attribute confirm the layouts that reading starts from: its
+// own and pg_database's. If either has changed, rows read with the old one cannot
+// describe the old one. Any database will do, since damage may silence some.
+func (s Source) checkLayouts(ctx context.Context, databases []Database) error {
+	var first error
+	for _, db := range databases {
+		err := s.checkLayoutsIn(ctx, db)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		first = cmp.Or(first, err)
+	}
+	return fmt.Errorf("catalog version %d is later than the one that pgahead was tested with, and its layout cannot be confirmed: %w; use a newer pgahead, or start the server",
+		s.Dir.Control.CatalogVersion, first)
+}
+
+func (s Source) checkLayoutsIn(ctx context.Context, db Database) (err error) {
+	c := &Catalog{Database: db, source: s, lost: map[OID]bool{}}
+	if c.mapped, err = s.readMap(db.Tablespace, db.OID); err != nil {
+		return err
+	}
+	listed, err := c.readColumns(ctx)
+	switch version := s.Dir.Control.Version; {
+	case err != nil:
+		return err
+	case !slices.EqualFunc(listed[pgAttribute], attributeColumns(version), sameLayout):
+		return fmt.Errorf("pg_attribute does not have the columns of PostgreSQL %d", version)
+	case !slices.EqualFunc(listed[pgDatabase], databaseColumns(version), sameLayout):
+		return fmt.Errorf("pg_database does not have the columns of PostgreSQL %d", version)
+	}
+	return nil
+}
+
+func sameLayout(a, b Column) bool {
+	return a.Name == b.Name && a.Storage.Len == b.Storage.Len && a.Storage.Align == b.Storage.Align
+}
