@@ -91,7 +91,7 @@ func TestEveryChangeShows(t *testing.T) {
 
 	for _, file := range []string{f.table, f.table + "_vm", f.index, f.far, f.unlogged, "global/1262",
 		"global/pg_filenode.map", "base/5/pg_filenode.map", "base/5/PG_VERSION", "pg_xact/0000", "pg_multixact/offsets/0000",
-		"pg_multixact/members/0000", "pg_commit_ts/0000", firstIn(t, b, "pg_twophase"), firstIn(t, b, "pg_logical/mappings")} {
+		b.MembersFile(0), "pg_commit_ts/0000", firstIn(t, b, "pg_twophase"), firstIn(t, b, "pg_logical/mappings")} {
 		size := int64(len(b.ReadFile(file)))
 		if size == 0 { // the unlogged table is empty
 			b.Resize(file, page.Size)

@@ -35,8 +35,8 @@ func TestOpeningIsAllowedFor(t *testing.T) {
 		next := unopen(t, before)
 		tails := map[string]int64{
 			"pg_xact/0000":              int64(next.NextXID+3) / 4,
-			"pg_multixact/offsets/0000": int64(next.NextMulti) * 4,
-			"pg_multixact/members/0000": int64(next.NextMultiOffset/4*20 + 4 + next.NextMultiOffset%4*4),
+			"pg_multixact/offsets/0000": int64(next.NextMulti) * int64(before.Multis().OffsetSize()),
+			before.MembersFile(0):       int64(next.NextMultiOffset/4*20 + 4 + next.NextMultiOffset%4*4),
 		}
 		for file, tail := range tails {
 			before.Patch(file, tail, bytes.Repeat([]byte{0x55}, page.Size-int(tail)))
@@ -71,7 +71,7 @@ func TestPagesForIdsNotYetUsed(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
 		before := pgtest.Start(t, pg, "track_commit_timestamp=on")
 		before.Stop()
-		before.Run("pg_resetwal", "--next-transaction-id=819", "--multixact-ids=2048,1", "--multixact-offset=5", before.Dir)
+		before.Run("pg_resetwal", "--next-transaction-id=819", fmt.Sprintf("--multixact-ids=%d,1", before.Multis().OffsetsPerPage()), "--multixact-offset=5", before.Dir)
 		before.Start("track_commit_timestamp=on")
 		before.Stop()
 		before.Resize("pg_commit_ts/0000", page.Size)

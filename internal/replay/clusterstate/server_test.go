@@ -158,8 +158,8 @@ func TestEveryEffect(t *testing.T) {
 		}
 		c.Start()
 		expect(t, c, "select string_agg(gid, ' ' order by gid) from pg_prepared_xacts", "new_open old_open")
-		expect(t, c, "select string_agg(external_id || ' ' || remote_lsn, ', ' order by external_id) from pg_replication_origin_status",
-			"aborts 3/30, commits 1/10, forced 4/0, prepares 2/20")
+		expect(t, c, "select string_agg(external_id || ' ' || (remote_lsn - '0/0'), ', ' order by external_id) from pg_replication_origin_status",
+			fmt.Sprintf("aborts %d, commits %d, forced %d, prepares %d", 3<<32|0x30, 1<<32|0x10, 4<<32, 2<<32|0x20))
 		expect(t, c, stamps, wantStamps)
 		c.Exec("commit prepared 'new_open'")
 		expect(t, c, "select n from new_open", "1")
@@ -170,10 +170,12 @@ func TestEveryEffect(t *testing.T) {
 // they then point into.
 func setCounters(t *testing.T, c *pgtest.Cluster, xid, multi, offset uint32, more ...string) {
 	c.Run("pg_resetwal", append(more, "-x", fmt.Sprint(xid), "-O", fmt.Sprint(offset), c.Dir)...)
-	for dir, segment := range map[string]uint32{
-		"pg_xact": xid / (32 * 32768), "pg_multixact/offsets": multi / (32 * 2048), "pg_multixact/members": offset / (32 * 1636),
+	for _, file := range []string{
+		fmt.Sprintf("pg_xact/%04X", xid/(32*32768)),
+		fmt.Sprintf("pg_multixact/offsets/%04X", uint64(multi)/(32*c.Multis().OffsetsPerPage())),
+		c.MembersFile(int(offset / (32 * 1636))),
 	} {
-		must(t, os.WriteFile(c.Path(dir, fmt.Sprintf("%04X", segment)), make([]byte, 32*8192), 0o600))
+		must(t, os.WriteFile(c.Path(file), make([]byte, 32*8192), 0o600))
 	}
 }
 

@@ -122,10 +122,10 @@ func serverPaths() []string {
 	return paths
 }
 
-// Newest returns the newest install that [Find] knows.
+// Newest returns the newest install that [Find] knows, preferring a release.
 func Newest() (Install, error) {
 	if installs := Find(); len(installs) > 0 {
-		return installs[0], nil
+		return installs[max(0, slices.IndexFunc(installs, func(i Install) bool { return i.Prerelease == "" }))], nil
 	}
 	return Install{}, fmt.Errorf("no PostgreSQL server of version %d to %d was found", OldestMajor, NewestMajor)
 }

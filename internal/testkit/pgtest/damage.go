@@ -1,6 +1,12 @@
 package pgtest
 
-import "os"
+import (
+	"fmt"
+	"os"
+
+	"github.com/pgahead/pgahead/internal/pg/slru"
+	"github.com/pgahead/pgahead/wal"
+)
 
 // FileOf returns the path, within the data directory, of a relation's main fork.
 // The server must be running.
@@ -38,4 +44,12 @@ func (c *Cluster) Flip(name string, offset int64) {
 func (c *Cluster) Resize(name string, size int64) {
 	c.t.Helper()
 	check(c.t, os.Truncate(c.Path(name), size))
+}
+
+// Multis returns how the cluster stores multixacts.
+func (c *Cluster) Multis() slru.MultiLayout { return slru.MultiLayoutOf(wal.Version(c.Install.Major)) }
+
+// MembersFile returns the path, within the data directory, of a segment of multixact members.
+func (c *Cluster) MembersFile(segment int) string {
+	return fmt.Sprintf("pg_multixact/members/%0*X", c.Multis().MemberDigits(), segment)
 }

@@ -45,10 +45,10 @@ func Find(t testing.TB, what string, want func(Install) bool) Install {
 	return installs[i]
 }
 
-// Newest returns the newest install.
+// Newest returns the newest install of a release. A release candidate is only among [Majors].
 func Newest(t testing.TB) Install {
 	t.Helper()
-	return Find(t, "15 to 19", func(Install) bool { return true })
+	return Find(t, "15 to 19", func(i Install) bool { return i.Prerelease == "" })
 }
 
 // Major returns the newest install of one major version.

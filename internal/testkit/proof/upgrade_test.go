@@ -31,6 +31,9 @@ func copyOut(c *pgtest.Cluster, table string) string {
 
 // pg_upgrade rewrites the multixacts of 18 with wide offsets, and keeps the pages that name them.
 func TestUpgradedCluster(t *testing.T) {
+	if testing.Short() {
+		t.Skip("pg_upgrade starts several servers")
+	}
 	t.Parallel()
 	old := workload.New(t, pgtest.Major(t, 18), 1, "data_checksums=on", "wal_level=replica")
 	old.Start()

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pgahead/pgahead/internal/pg/slru"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -63,13 +62,13 @@ const (
 // The WAL may start just short of 4 GB, where an LSN's high half changes.
 func (w *Workload) advanceCounters(segmentMB int) {
 	w.t.Helper()
-	multis := slru.MultiLayoutOf(wal.Version(w.Install.Major))
+	multis := w.Multis()
 	multisPerSegment, memberSegment := segmentBytes/multis.OffsetSize(), 0
 	if multis.OffsetSize() > 4 {
 		memberSegment = pick(w.random, 0, 1<<32/membersPerSegment+1, 1<<33) // offsets and page numbers past 32 bits
 	}
-	members := w.Path("pg_multixact/members", fmt.Sprintf("%0*X", multis.MemberDigits(), memberSegment))
-	w.check(os.Rename(w.Path("pg_multixact/members", strings.Repeat("0", multis.MemberDigits())), members))
+	members := w.Path(w.MembersFile(memberSegment))
+	w.check(os.Rename(w.Path(w.MembersFile(0)), members))
 	for _, path := range []string{w.Path("pg_xact/0000"), w.Path("pg_multixact/offsets/0000"), members} {
 		w.check(os.Truncate(path, segmentBytes))
 	}
