@@ -156,7 +156,7 @@ func TestZerosThatTheWALFills(t *testing.T) {
 
 func TestZerosOfASoundCluster(t *testing.T) {
 	pgtest.Each(t, oldestAndNewest(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg, "shared_buffers=1MB")
+		c := pgtest.Start(t, pg, "shared_buffers=1MB", "wal_keep_size=1GB")
 		sound := func(what string, c *pgtest.Cluster) {
 			t.Helper()
 			if r := run(t, c, aio.Config{}); len(r.Problems)+len(r.Warnings) > 0 || len(r.ZeroRuns) == 0 {

@@ -51,6 +51,10 @@ func TestEveryTypeEqualsCopy(t *testing.T) {
 		tables := databases[0].Tables
 		want := server.query(t, "select count(*) from pg_class where oid >= 16384 and relkind in ('r', 'm', 'S')")
 		same(t, "tables listed", fmt.Sprintln(len(tables)), want)
+		for _, table := range tables { // first, since on 19 a read may add a visibility map
+			size := server.query(t, fmt.Sprintf("select pg_table_size($$%s$$)", table.Name))
+			same(t, "size of "+table.Name, fmt.Sprintln(table.Bytes), size)
+		}
 		for i, table := range tables {
 			what := table.Name
 			if table.Kind != "table" {
@@ -60,8 +64,6 @@ func TestEveryTypeEqualsCopy(t *testing.T) {
 			same(t, table.Name, got, server.copy(t, what, ""))
 			got, _ = export(t, clusters[(i+1)%3], Request{Table: table.Name, Header: true, Format: copyfmt.Format{CSV: true}})
 			same(t, table.Name+" as CSV", got, server.copy(t, what, "(format csv, header)"))
-			size := server.query(t, fmt.Sprintf("select pg_table_size($$%s$$)", table.Name))
-			same(t, "size of "+table.Name, fmt.Sprintln(table.Bytes), size)
 		}
 		for table, columns := range map[string]string{
 			"generated": "twice, A", `"Odd schema"."T.x"`: `"A b"`, `postgres.PUBLIC."one, ""odd"" column"`: `"\."`,

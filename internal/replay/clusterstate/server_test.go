@@ -207,7 +207,11 @@ func TestWraparoundAndTruncation(t *testing.T) {
 
 		c = finish()
 		recoverBoth(t, c, "CLOG/ZEROPAGE CLOG/TRUNCATE CommitTs/TRUNCATE MultiXact/TRUNCATE_ID")
-		for _, name := range []string{"pg_xact/0FFF", "pg_commit_ts/28027", "pg_multixact/offsets/FFFF", "pg_multixact/members/14078"} {
+		old := []string{"pg_xact/0FFF", "pg_commit_ts/28027", "pg_multixact/offsets/FFFF", "pg_multixact/members/14078"}
+		if pg.Major >= 19 { // whose members go on past 32 bits, in the same segment
+			old = append(old[:2], "pg_multixact/offsets/1FFFF")
+		}
+		for _, name := range old {
 			if _, err := os.Stat(c.Path(name)); err == nil {
 				t.Errorf("%s was not truncated", name)
 			}

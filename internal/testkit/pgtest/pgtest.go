@@ -57,10 +57,10 @@ func Major(t testing.TB, major int) Install {
 	return Find(t, strconv.Itoa(major), func(i Install) bool { return i.Major == major })
 }
 
-// Compressing returns the newest install that was built with lz4 and zstd.
+// Compressing returns the newest install of a release that was built with lz4 and zstd.
 func Compressing(t testing.TB) Install {
 	t.Helper()
-	return Find(t, "with lz4 and zstd", func(i Install) bool { return i.LZ4 && i.Zstd })
+	return Find(t, "with lz4 and zstd", func(i Install) bool { return i.LZ4 && i.Zstd && i.Prerelease == "" })
 }
 
 // Majors returns the newest install of each major version present, newest
