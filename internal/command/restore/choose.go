@@ -183,7 +183,7 @@ func (a *attempt) checkFit(ctx context.Context) error {
 
 // hasEnded reports whether the backup's own pg_xact shows that a transaction is over.
 func (a *attempt) hasEnded(ctx context.Context, xid wal.XID) bool {
-	status, err := slru.NewReader(a.req.Engine, a.to.path).Status(ctx, xid)
+	status, err := slru.NewReader(a.req.Engine, a.to.path, a.dir.Control.Version).Status(ctx, xid)
 	return err == nil && (status == slru.Committed || status == slru.Aborted)
 }
 
