@@ -1,4 +1,4 @@
-// Package shop is a workload whose data compress as real data do, about 5 to 1.
+// Package shop is a workload whose data compress as real data do, 5 or 6 to 1.
 //
 // [Load] makes orders and events. After a backup, [Trade] runs checkpoint cycles of
 // small transactions, which between them change most pages, and drops a small table
