@@ -116,7 +116,27 @@ func (s *server) openFolders(ctx context.Context, chain []*stored) (*fileset.Bac
 	}
 	withLogs := len(chain) > 1 || chain[0].compressed
 	b.Files = b.Files.Map(func(f fileset.File) (fileset.File, bool) { return f, isRestored(f.Path, withLogs) })
+	if chain[0].copied {
+		b.Files = chain[0].weighed(b.Files)
+	}
 	return b, nil
+}
+
+// weighed holds a copy by rsync to its recorded size, since it may have no other check.
+func (b *stored) weighed(files fileset.Source) fileset.Source {
+	return func(ctx context.Context, jobs int, yield func(fileset.File) error) error {
+		if err := files(ctx, jobs, yield); err != nil {
+			return err
+		}
+		var size int64
+		all := fileset.Tree{Store: b.store, Skip: func(path string) bool { return path == infoFile }}
+		err := all.Files(ctx, 1, func(f fileset.File) error { size += f.Size; return nil })
+		// The size may count backup.info, which Barman has rewritten or moved since.
+		if allowance := int64(b.length) + 256; err == nil && size+allowance < b.size {
+			return yield(fileset.Damaged(b.store.Locate(""), "holds %d bytes, and its %s says %d: a file is missing or cut short", size, infoFile, b.size))
+		}
+		return err
+	}
 }
 
 func (b *stored) hasTablespace(oid wal.OID) bool {

@@ -81,6 +81,15 @@ func TestCloud(t *testing.T) {
 			damageParts(t, download(t, s3, prefix), id)
 			shrink(c)
 		}
+		if len(forms) > 1 && form == forms[len(forms)-1] {
+			switchTimeline(c)
+			for _, file := range must(filepath.Glob(archive + "/*")) {
+				if file > last {
+					runCloud(t, s3, "wal-archive", form[1], url, "main", file)
+				}
+			}
+			sameRecovery(t, c, dir, pgserver.RestoreCommand(archive), space, url)
+		}
 	}
 }
 

@@ -22,8 +22,9 @@ type info struct {
 	status      string
 	tablespaces []backup.Tablespace
 	label       string // backup_label, if Barman kept a copy
-	size        int64
-	copied      bool // by rsync
+	size        int64  // of all that was in the backup's folder when it ended
+	length      int    // of backup.info itself
+	copied      bool   // by rsync
 	compressed  bool
 	snapshot    bool
 	encryption  string
@@ -77,7 +78,7 @@ func parseInfo(id, text string) (info, error) {
 	if err != nil {
 		return info{}, err
 	}
-	i := info{Info: repo.Info{Label: id, Type: repo.Full}, status: f.values["status"]}
+	i := info{Info: repo.Info{Label: id, Type: repo.Full}, status: f.values["status"], length: len(text)}
 	if i.unfinished() {
 		return i, nil
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pgahead/pgahead/internal/command/diff/difftest"
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/repotest"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
@@ -183,22 +184,77 @@ func TestPostgresMethod(t *testing.T) {
 			repotest.WantDamage(t, err, last)
 		})
 	}
-	if !pgtest.Soak() {
+	if pgtest.Soak() {
+		info = s.compareTars(t)
+	}
+
+	// The newest WAL stays in incoming.
+	switchTimeline(s.Cluster)
+	must(0, s.barman.ArchiveWAL(t.Context()))
+	s.Exec("insert into far values (-1)")
+	s.SwitchWAL()
+	theirs := pgtest.Dir(t) + "/data"
+	must(0, s.barman.Recover(t.Context(), info.Label, theirs, "--tablespace=far:"+pgtest.Dir(t), "--get-wal"))
+	fetched := pgtest.Dir(t)
+	if pgtest.Soak() {
+		sameRecovery(t, s.Cluster, theirs, s.barman.GetWAL(), s.space, s.barman.Home)
 		return
 	}
+	for name, content := range must(readWAL(t, open(t, s.barman.Home))) { // get-wal takes a second a file
+		must(0, os.WriteFile(filepath.Join(fetched, name), []byte(content), 0o644))
+	}
+	sameRecovery(t, s.Cluster, theirs, pgserver.RestoreCommand(fetched), s.space, s.barman.Home)
+}
+
+func switchTimeline(c *pgtest.Cluster) {
+	c.Stop()
+	c.WriteFile("standby.signal", "")
+	c.Start()
+	c.Exec("select pg_promote()", "insert into far select generate_series(1, 3000)")
+	c.SwitchWAL()
+}
+
+// sameRecovery holds "pgahead restore" to the server's recovery of what the tool restored.
+func sameRecovery(t *testing.T, c *pgtest.Cluster, theirs, command, space, location string) {
+	t.Helper()
+	rows := c.Value("select count(*) from far")
+	reference := pgtest.At(t, c.Install, theirs)
+	reference.WriteFile("recovery.signal", "")
+	reference.Open("restore_command=" + command)
+	ours := pgtest.Dir(t) + "/data"
+	if out := pgtest.Pgahead(t, "restore", "-D", ours, "--repo", location, "--archive-mode=off", "--tablespace-mapping", space+"="+pgtest.Dir(t)); out.Status != 0 {
+		t.Fatalf("status %d\n%s%s", out.Status, out.Stdout, out.Stderr)
+	}
+	restored := pgtest.At(t, c.Install, ours)
+	restored.Open()
+	difftest.Same(t, ours, theirs)
+	restored.Start()
+	if got := restored.Value("select count(*) from far"); got != rows {
+		t.Errorf("got %s rows, want %s", got, rows)
+	}
+}
+
+func (s site) compareTars(t *testing.T) (info repo.Info) {
 	for _, c := range [][2]string{{"none", "bzip2"}, {"gzip", "xz"}, {"lz4", "zstd"}, {"zstd", "lz4"}} {
 		must(0, s.barman.Configure("backup_compression="+c[0], "compression="+c[1]))
 		s.Exec("insert into far select generate_series(1, 1000)")
 		info = s.compare(t, s.home(t))
 	}
 	s.Exec("truncate far")
-	s.compare(t, s.home(t), "--incremental", info.Label)
+	return s.compare(t, s.home(t), "--incremental", info.Label)
 }
 
 func TestRsyncMethod(t *testing.T) {
 	s := newSite(t, pgtest.Major(t, 18), pgtest.Tool(t, "barman"), "backup_method=local-rsync", "reuse_backup=link", "autogenerate_manifest=true")
 	info := s.compare(t, s.home(t))
 	s.wantDamage(t, info.Label, "base/"+info.Label+"/data/"+s.FileOf("pg_class"), "base/"+info.Label+"/data/backup_label")
+	for _, harm := range []string{"cut", "remove"} {
+		t.Run(harm+" what the manifest leaves out", func(t *testing.T) {
+			repotest.Alter(t, s.barman.Path("base", info.Label, strings.TrimPrefix(s.FileOf("far"), "pg_tblspc/")), repotest.Harms[harm])
+			_, err := repotest.ReadBackup(t.Context(), open(t, s.barman.Path()), info.Label)
+			repotest.WantDamage(t, err, "a file is missing or cut short")
+		})
+	}
 	if !pgtest.Soak() {
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,10 +20,10 @@ import (
 
 func must[T any](value T, err error) T { return repotest.Must(value, err) }
 
-// installs is every version under "make soak", and otherwise the newest.
+// installs is every version with lz4 and zstd under "make soak", and otherwise the newest.
 func installs(t *testing.T) []pgtest.Install {
 	if pgtest.Soak() {
-		return pgtest.Majors(t)
+		return slices.DeleteFunc(pgtest.Majors(t), func(pg pgtest.Install) bool { return !pg.LZ4 || !pg.Zstd })
 	}
 	return []pgtest.Install{pgtest.Compressing(t)}
 }
