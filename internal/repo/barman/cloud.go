@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
@@ -97,12 +98,15 @@ func (b *stored) partFiles(omit func(path, target string) bool) fileset.Source {
 		p.Omit = omit
 		sources = append(sources, p.Files)
 	}
-	return fileset.Join(sources...).Map(func(f fileset.File) (fileset.File, bool) {
-		if f.Path == backup.LabelFile && !f.Mode.IsDir() {
-			return f.Through(b.labelFilter(f.Object)), true
-		}
-		return f, f.Path != "backup_manifest"
-	}).Whole(b.store.Locate(""), backup.LabelFile, control.Path)
+	return func(ctx context.Context, jobs int, yield func(fileset.File) error) error {
+		var labelled atomic.Bool // the postgres method uploads the label twice
+		return fileset.Join(sources...).Map(func(f fileset.File) (fileset.File, bool) {
+			if f.Path == backup.LabelFile && !f.Mode.IsDir() {
+				return f.Through(b.labelFilter(f.Object)), !labelled.Swap(true)
+			}
+			return f, f.Path != "backup_manifest"
+		}).Whole(b.store.Locate(""), backup.LabelFile, control.Path)(ctx, jobs, yield)
+	}
 }
 
 func (b *stored) labelFilter(object string) fileset.Filter {

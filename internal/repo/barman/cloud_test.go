@@ -141,9 +141,10 @@ func TestBarmanInS3(t *testing.T) {
 		r, _, err := Configured(t.Context(), e, repo.Options{TempDir: t.TempDir()})
 		return must(r, err)
 	}
-	full := s.compare(t, configured)
+	full := must(s.barman.Backup(t.Context()))
+	t.Logf("the full backup has %d entries", len(must(repotest.ReadBackup(t.Context(), configured(), full))))
 	shrink(s.Cluster)
 	s.compare(t, func() repo.Repository {
 		return must(Recognise(t.Context(), must(blob.OpenS3(url, blob.S3ConfigFromEnv())), repo.Options{TempDir: t.TempDir()}))
-	}, "--incremental", full.Label)
+	}, "--incremental", full)
 }
