@@ -70,7 +70,10 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 	}
 	a.say(red, "error", "%v", err)
 	other := failure.Failed
-	if exit.status == statusRefused {
+	switch exit.status {
+	case statusFound:
+		return exit.status
+	case statusRefused:
 		other = failure.Refused
 	}
 	a.printError(cmp.Or(failure.KindOf(datadir.Classify(err)), other), err)

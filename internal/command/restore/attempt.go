@@ -21,7 +21,6 @@ import (
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/formats"
 	"github.com/pgahead/pgahead/internal/repo/walsource"
-	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -174,9 +173,6 @@ func (a *attempt) findStart(ctx context.Context) (err error) {
 	if err := a.dir.MakeFolders(ctx); err != nil {
 		return err
 	}
-	if err := a.dir.Data.CheckFolders(); err != nil {
-		return failure.DamagedBackup.Mark(err)
-	}
 	if err := hand.OpenSources(ctx, walsource.Options{Memory: a.memory.wal, Jobs: req.Jobs, Fetches: req.Fetches, Warn: req.Warn}); err != nil {
 		return err
 	}
@@ -189,7 +185,10 @@ func (a *attempt) findStart(ctx context.Context) (err error) {
 	if a.start, err = walcursor.FindStart(ctx, req.Engine, hand.Sources, want); err != nil {
 		return asMisfit(err)
 	}
-	if err := cmp.Or(hand.StartAt(ctx, a.start), a.checkFit(ctx)); err != nil {
+	if err := hand.StartAt(ctx, a.start); err != nil {
+		return err
+	}
+	if err := cmp.Or(replay.CheckFolders(ctx, a.dir.Data, a.start), a.checkFit(ctx)); err != nil {
 		return err
 	}
 	req.Note("using " + describe(a.info))

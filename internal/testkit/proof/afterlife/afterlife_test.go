@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -13,21 +12,25 @@ import (
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
-func TestAfterlife(t *testing.T) {
+func TestAfterlife(t *testing.T) { eachSeed(t, false, 16) }
+
+func TestAfterlifeOfRestore(t *testing.T) { eachSeed(t, true, 6) }
+
+func eachSeed(t *testing.T, restore bool, seeds uint64) {
 	binary := os.Getenv("PGAHEAD_BINARY")
 	if binary == "" {
 		binary = pgtest.Binary(t)
 	}
-	installs, seeds := pgtest.All(t), uint64(16)
+	installs := pgtest.All(t)
 	if testing.Short() {
 		seeds = 2
 	}
-	first := numberFromEnv(t, "PGAHEAD_SEED", 0)
-	for i := range numberFromEnv(t, "PGAHEAD_SEEDS", seeds) {
+	first := pgtest.Seed(t)
+	for i := range pgtest.Number(t, "PGAHEAD_SEEDS", seeds) {
 		seed := first + i
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			p := draw(seed, installs)
+			p := draw(seed, installs, restore)
 			t.Logf("plan: %s", p)
 			if report := compare(t, p, binary); report != "" {
 				t.Errorf("%s\nRepeat with: PGAHEAD_SEED=%d PGAHEAD_SEEDS=1 PGAHEAD_KEEP=1 go test ./internal/testkit/proof/afterlife", report, seed)
@@ -108,16 +111,4 @@ func (p plan) String() string {
 		}
 	}
 	return strings.Join(parts, ", ")
-}
-
-func numberFromEnv(t *testing.T, name string, otherwise uint64) uint64 {
-	text, set := os.LookupEnv(name)
-	if !set {
-		return otherwise
-	}
-	n, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
-		t.Fatalf("%s must be a number: %v", name, err)
-	}
-	return n
 }

@@ -66,6 +66,7 @@ type plan struct {
 	Flags     bool // source and target are given as flags
 	Promote   bool
 	Runs      runs
+	Restore   bool // the subject is a repository, and pgahead makes the cluster from it
 
 	// The subject's settings and layout.
 	ArchiveMode     string
@@ -91,7 +92,7 @@ func (p plan) keepsAll() bool { return p.Slot || p.KeepMB == 64 }
 
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
-func draw(seed uint64, installs []pgtest.Install) plan {
+func draw(seed uint64, installs []pgtest.Install, restore bool) plan {
 	r := rand.New(rand.NewPCG(seed, 0))
 	oneIn := func(n int) bool { return r.IntN(n) == 0 }
 	p := plan{
@@ -112,9 +113,20 @@ func draw(seed uint64, installs []pgtest.Install) plan {
 
 		Cascade: oneIn(3), Sibling: oneIn(2), SiblingRestores: oneIn(2), NewBackup: oneIn(2), OldBackup: oneIn(3),
 	}
+	if restore {
+		p.fitRestore(pick(r, backupOfPrimary, backupOfPrimary, backupOfStandby))
+	}
 	p.fitRecovery()
 	p.fitLife()
 	return p
+}
+
+// fitRestore keeps the choices that the command "restore" has.
+func (p *plan) fitRestore(from origin) {
+	p.Restore, p.Origin, p.Flags, p.Runs, p.ConfigElsewhere = true, from, true, oneRun, false
+	if !p.Promote || p.Source == noSource {
+		p.Signal = "standby.signal"
+	}
 }
 
 // fitRecovery drops the choices that the origin and the source rule out.

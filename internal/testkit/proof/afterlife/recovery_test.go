@@ -2,6 +2,7 @@ package afterlife
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -160,10 +161,14 @@ func (r *withPgahead) recover() string {
 		}
 		flags = append(flags, "--target-none")
 	}
-	if r.Promote {
-		flags = append(flags, "--promote")
+	switch {
+	case r.Restore:
+		must(r.command("restore", append(flags, r.makeRepository()...)...))
+	case r.Promote:
+		must(r.run(append(flags, "--promote")...))
+	default:
+		must(r.run(flags...))
 	}
-	must(r.run(flags...))
 	// Only a server that is still in recovery needs the setting, and its operator a warning.
 	if r.MoreConnections && (r.Promote || strings.Contains(r.transcript.String(), "max_connections")) {
 		r.subject.amend(moreConnections)
@@ -174,12 +179,32 @@ func (r *withPgahead) recover() string {
 
 func (r *withPgahead) tidy() { must(r.run()) }
 
-func (r *withPgahead) run(flags ...string) error {
+// makeRepository moves the subject's files away, and returns the flags that bring them back.
+func (s *scene) makeRepository() []string {
+	backup := s.path("repository")
+	must(os.Rename(s.subject.Dir, backup))
+	flags := []string{"--repo=" + backup, fmt.Sprint("--standby=", !s.Promote)}
+	if s.LinkedWAL {
+		must(os.Remove(filepath.Join(backup, "pg_wal")))
+		must(os.Rename(s.path("wal"), filepath.Join(backup, "pg_wal")))
+		flags = append(flags, "--waldir="+s.path("wal"))
+	}
+	for _, oid := range names(filepath.Join(backup, "pg_tblspc")) {
+		link, place := filepath.Join(backup, "pg_tblspc", oid), s.path("subject.space")
+		must(errors.Join(os.Rename(place, backup+".space"), os.Remove(link), os.Symlink(backup+".space", link)))
+		flags = append(flags, "--tablespace-mapping="+backup+".space="+place)
+	}
+	return flags
+}
+
+func (r *withPgahead) run(flags ...string) error { return r.command("recover", flags...) }
+
+func (r *withPgahead) command(name string, flags ...string) error {
 	dir := r.subject.Dir
 	if r.ConfigElsewhere {
 		dir = filepath.Dir(r.subject.config)
 	}
-	args := slices.Concat([]string{"recover", "-D", dir, "--memory=64MB"}, flags)
+	args := slices.Concat([]string{name, "-D", dir, "--memory=64MB"}, flags)
 	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 	defer cancel()
 	out, err := pgserver.Command(ctx, r.binary, args...).CombinedOutput()
