@@ -35,6 +35,7 @@ restore that has not finished; after status 3, the same command goes on with it.
 		Example: `  pgahead restore -D /var/lib/postgresql/18/main --repo s3://backups/pg
   pgahead restore -D copy --repo /backups --target-time '2026-03-01 12:00+00' --archive-mode off
   pgahead restore -D standby --repo /backups/base --archive /backups/wal --standby
+  pgahead restore -D small --repo /backups -d shop --only orders --target-name before_release
   pgahead restore --check --repo /backups --max-age 15m`,
 		Args: takes(),
 	}
@@ -51,6 +52,7 @@ restore that has not finished; after status 3, the same command goes on with it.
 	})
 	addArchiveModeFlag(cmd, &req.ArchiveOff)
 	flags.BoolVar(&req.KeepDamaged, "keep-damaged", false, "finish though the backup is damaged, list the damage and exit with 1")
+	addPartialFlags(cmd, &req)
 	check, io := addCheckFlags(cmd), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		debug.SetGCPercent(25) // the heap is part of --memory

@@ -27,10 +27,14 @@ type scanFlags struct {
 
 func scanCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "scan -D DIR -d DATABASE TABLE",
-		Short: "Export a table from a stopped cluster, with no server",
+		Use:   "scan (-D DIR | --repo PATH) -d DATABASE TABLE",
+		Short: "Export a table from a stopped cluster or a backup, with no server",
 		Long: `Print a table of a stopped or recovered cluster as COPY would, with times in UTC.
 No server is needed, and nothing is written to the directory.
+
+With --repo the table comes out of a backup repository, as of any target. Only it
+and the catalogs are replayed, in $TMPDIR. --lost-by prints just the rows that one
+transaction deleted, truncated or dropped, and with --lost updated those it overwrote.
 
 TABLE and the names in --columns are read as SQL reads them: public.t or
 '"Odd schema"."T"'. With --index the rows come in a B-tree's order, and --from
@@ -40,15 +44,20 @@ Damage stops the scan with status 3. With --skip-damaged it goes on, and the
 status is 1 if anything was left out. So it is for a --list that may be incomplete.`,
 		Example: `  pgahead scan -D data --list
   pgahead scan -D data -d shop orders --format csv --header > orders.csv
-  pgahead scan -D data -d shop orders --index orders_pkey --from 1000 --to 2000`,
+  pgahead scan -D data -d shop orders --index orders_pkey --from 1000 --to 2000
+  pgahead scan --repo /backups -d shop orders --target-time '2026-03-01 12:00+00'
+  pgahead scan --repo /backups -d shop orders --lost-by 4667 > lost.tsv`,
 	}
 	where, f := addDirFlags(cmd), addScanFlags(cmd)
-	resources := addIOFlags(cmd)
 	cmd.PreRunE = f.complete
+	from, resources := addScanSourceFlags(cmd, f), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		start, ctx := time.Now(), cmd.Context()
 		if a.json && !f.list && !f.explain && !f.request.Count {
 			return refused(errors.New("rows have no JSON form: use --format text or csv, or --json with --count, --explain or --list"))
+		}
+		if from.given() {
+			return a.scanRepository(cmd, f, from, resources, start)
 		}
 		dir, _, err := where.open()
 		if err != nil {
@@ -65,15 +74,19 @@ status is 1 if anything was left out. So it is for a --list that may be incomple
 		}
 		defer cluster.Close()
 		if f.list {
-			databases, err := cluster.List(ctx, f.request.Database)
-			if err != nil {
-				return refusedUnlessStopped(ctx, err)
-			}
-			return a.reportList(databases, cluster.Damage())
+			return a.list(ctx, cluster, f)
 		}
 		return a.export(ctx, cluster, engine, f, start)
 	}
 	return cmd
+}
+
+func (a *app) list(ctx context.Context, cluster *scan.Cluster, f *scanFlags) error {
+	databases, err := cluster.List(ctx, f.request.Database)
+	if err != nil {
+		return refusedUnlessStopped(ctx, err)
+	}
+	return a.reportList(databases, cluster.Damage())
 }
 
 func addScanFlags(cmd *cobra.Command) *scanFlags {
@@ -180,6 +193,7 @@ func (a *app) export(ctx context.Context, cluster *scan.Cluster, engine *aio.Eng
 	} else if err != nil {
 		return adviseOnDamage(err, result.Rows)
 	}
+	a.noteLoss(&request, result)
 	if err := a.reportScan(summarizeScan(result, engine, time.Since(start)), f); err != nil || named == 0 && result.SkippedParts == 0 {
 		return err
 	}

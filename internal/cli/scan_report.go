@@ -22,6 +22,7 @@ type scanSummary struct {
 	SkippedPages  int64         `json:"skipped_pages"`
 	SkippedRows   int64         `json:"skipped_rows"`
 	SkippedParts  int64         `json:"skipped_parts"`
+	OtherLostRows int64         `json:"other_lost_rows,omitempty"`
 	Seconds       float64       `json:"seconds"`
 	Buffers       []scanBuffers `json:"buffers"`
 	IO            ioSummary     `json:"io"`
@@ -41,7 +42,7 @@ type scanBuffers struct {
 }
 
 func summarizeScan(r scan.Result, engine *aio.Engine, elapsed time.Duration) scanSummary {
-	summary := scanSummary{r.Rows, r.FromIndex, r.SkippedPages, r.SkippedRows, r.SkippedParts, elapsed.Seconds(), nil, summarizeIO(engine)}
+	summary := scanSummary{r.Rows, r.FromIndex, r.SkippedPages, r.SkippedRows, r.SkippedParts, r.OtherLost, elapsed.Seconds(), nil, summarizeIO(engine)}
 	add := func(of string, s readstream.Stats) {
 		summary.Buffers = append(summary.Buffers, scanBuffers{
 			of, s.Hits, s.Reads, s.IOs, int64(s.MeanIOSize() * page.Size), s.Waits, s.IOTime.Seconds(), s.MeanDistance(), s.MaxDistance,

@@ -146,6 +146,9 @@ func (a *attempt) configure(ctx context.Context) (err error) {
 		Restoring: true, Archive: req.Archive, RestoreCommand: req.RestoreCommand, ArchiveOff: req.ArchiveOff,
 		HasTarget: true, TargetKind: req.Point.Kind, TargetValue: req.Point.Value, Inclusive: &inclusive, Timeline: req.Point.Timeline,
 	}
+	if req.Database != "" {
+		flags.ArchiveOff, flags.ForGood = true, partialSettings
+	}
 	if a.archive != nil {
 		flags.Repository, flags.RepositoryCommand = a.archive, req.Repository.RestoreCommand()
 	}

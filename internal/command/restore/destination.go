@@ -145,7 +145,8 @@ func (d *destination) openJournal(ctx context.Context) (err error) {
 }
 
 func (l Layout) equal(o Layout) bool {
-	return l.Standby == o.Standby && l.WALDir == o.WALDir && maps.Equal(l.Tablespaces, o.Tablespaces)
+	return l.Standby == o.Standby && l.WALDir == o.WALDir && maps.Equal(l.Tablespaces, o.Tablespaces) &&
+		l.Database == o.Database && slices.Equal(l.Only, o.Only)
 }
 
 // restart empties the directory and begins a new journal.

@@ -37,6 +37,7 @@ type Extraction struct {
 	subset  *Subset
 	known   []needs // the guess, and what each pass has shown
 	set     *relset.Set
+	sizes   map[wal.Relation]int64
 	damaged []basefiles.DamagedPage
 	// Remove removes the directory, as Close does. Any goroutine may call it.
 	Remove func() error
@@ -191,11 +192,11 @@ func (e *Extraction) replay(ctx context.Context, a *attempt, sizes relset.Sizes)
 	if a.result.Report, err = replay.Run(ctx, cfg); err != nil {
 		return err
 	}
-	e.Dir, e.damaged, partial.Sizes = a.dir.Data, nil, sizes.ByRelation()
+	e.Dir, e.damaged, e.sizes = a.dir.Data, nil, sizes.ByRelation()
 	if err := a.files.DamagedPages(ctx, e.Dir, func(p basefiles.DamagedPage) { e.damaged = append(e.damaged, p) }); err != nil {
 		return err
 	}
-	e.Dir.Control.Copy = a.result.Counters
+	e.Dir.Control.Copy, partial.Sizes = a.result.Counters, e.sizes
 	e.Cluster, err = scan.OpenPartial(e.Dir, a.req.scanOptions(), partial)
 	return err
 }

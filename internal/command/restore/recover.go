@@ -19,7 +19,7 @@ func (a *attempt) restore(outer context.Context) error {
 	if err := a.open(outer); err != nil {
 		return err
 	}
-	if err := a.lay(outer, a.strategy(outer), nil); err != nil {
+	if err := a.lay(outer, a.strategy(outer), a.req.wants()); err != nil {
 		return err
 	}
 	ctx, stopWatching := a.dir.Watch(outer)
@@ -39,6 +39,11 @@ func (a *attempt) restore(outer context.Context) error {
 			return err
 		}
 		if err := replay.MissingTablespaces(ctx, spaces, nil); err != nil {
+			return err
+		}
+	}
+	if a.req.Choice != nil {
+		if err := a.finishPartial(ctx); err != nil {
 			return err
 		}
 	}

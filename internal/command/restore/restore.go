@@ -93,6 +93,11 @@ type Layout struct {
 	// Tablespaces leads from old paths to new ones.
 	Tablespaces map[string]string `json:"tablespaces,omitempty"`
 	WALDir      string            `json:"wal_dir,omitempty"`
+	// Database, if set, is the only one to restore, and Only the only tables of it.
+	Database string   `json:"database,omitempty"`
+	Only     []string `json:"only,omitempty"`
+	// Choice is what those come to. Run sets it.
+	Choice *Choice `json:"choice,omitempty"`
 }
 
 // Request is a restore.
@@ -134,7 +139,7 @@ func Run(ctx context.Context, req Request) (Result, error) {
 	j.result.Resumed = to.journal.backup != nil
 	if to.published() {
 		err = j.describePublished()
-	} else {
+	} else if err = j.survey(ctx); err == nil {
 		err = j.eachBackup(ctx, (*attempt).restore)
 	}
 	if err != nil {

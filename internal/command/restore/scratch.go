@@ -50,7 +50,7 @@ func DryRun(ctx context.Context, req Request) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	err = j.eachBackup(ctx, func(a *attempt, ctx context.Context) error { return a.plan(ctx, real) })
+	err = j.planSubset(ctx, func(a *attempt, ctx context.Context) error { return a.plan(ctx, real) })
 	if err = errors.Join(Classify(err), j.to.discard(ctx)); err != nil && ctx.Err() == nil {
 		err = refusal{err}
 	}
@@ -72,7 +72,7 @@ func (a *attempt) prepareScratch(ctx context.Context, strategy basefiles.Strateg
 }
 
 func (a *attempt) plan(ctx context.Context, real *destination) (err error) {
-	if err := a.prepareScratch(ctx, basefiles.Outline, nil); err != nil {
+	if err := a.prepareScratch(ctx, basefiles.Outline, a.req.wants()); err != nil {
 		return err
 	}
 	if a.result.Report, a.result.Plan, err = replay.DryRun(ctx, a.replayConfig()); err != nil {
@@ -80,6 +80,9 @@ func (a *attempt) plan(ctx context.Context, real *destination) (err error) {
 	}
 	plan := a.result.Plan
 	plan.SpaceBytes += a.files.Totals.Bytes + int64(a.dir.Control.SegmentSize)
+	if choice := a.req.Choice; choice != nil {
+		plan.SpaceBytes = choice.bytes + int64(a.dir.Control.SegmentSize)
+	}
 	for _, t := range a.backup.Tablespaces() {
 		place, err := real.placeOf(t)
 		if plan.Paths = append(plan.Paths, place); err != nil {

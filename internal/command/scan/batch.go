@@ -261,7 +261,7 @@ func (w *indexReader) copyRow(heap *fork, p *page.Page, e *entry) bool {
 		w.fail(e, heap.damage(tuple.ID{Block: e.id.Block, Slot: slot}, err))
 	case t == nil:
 		e.state = invisible
-	case w.request.Count:
+	case w.request.Count && w.request.Loss == nil:
 		e.state, e.start, e.size = fetched, 0, 0
 	case len(w.tuples)+len(t) > w.memory:
 		return false

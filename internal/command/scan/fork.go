@@ -12,6 +12,7 @@ import (
 	"github.com/pgahead/pgahead/bufpool"
 	"github.com/pgahead/pgahead/internal/pg/catalog"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/pg/tuple"
 	"github.com/pgahead/pgahead/internal/replay/tablespace"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/readstream"
@@ -31,6 +32,8 @@ type fork struct {
 	special int
 	// heldRows, if set, reports whether a page of zeros is known to have been in use.
 	heldRows func(page.Number) bool
+	// alsoVisit, if set, picks tuples for walk to visit though they are not visible.
+	alsoVisit func(tuple.Heap) bool
 }
 
 // lostSegments is how many segments in a row may be missing for a later one

@@ -80,7 +80,7 @@ func (f *fork) walkPage(p *page.Page, block page.Number, o tuple.Outcomes,
 		if err == nil {
 			seen, err = visible(p, t, o)
 		}
-		if seen {
+		if seen || err == nil && f.alsoVisit != nil && f.alsoVisit(t) {
 			err = visit(id, t)
 		} else if err != nil {
 			err = f.damage(id, err)

@@ -20,6 +20,7 @@ type outcomes struct {
 	reader *slru.Reader
 	limits *control.Checkpoint
 	guess  bool // see Partial.Unreplayed
+	also   map[page.XID]bool
 
 	last          page.XID // rows mostly come in runs from one transaction
 	lastCommitted bool
@@ -27,12 +28,18 @@ type outcomes struct {
 }
 
 func (c *Cluster) newOutcomes(ctx context.Context) *outcomes {
-	return &outcomes{ctx: ctx, reader: slru.NewReader(c.options.Engine, c.dir.Path, c.dir.Control.Version), limits: &c.dir.Control.Copy, guess: c.partial != nil && c.partial.Unreplayed}
+	return &outcomes{
+		ctx: ctx, reader: slru.NewReader(c.options.Engine, c.dir.Path, c.dir.Control.Version), limits: &c.dir.Control.Copy,
+		guess: c.partial != nil && c.partial.Unreplayed, also: c.alsoCommitted,
+	}
 }
 
 func (o *outcomes) Committed(xid page.XID) (bool, error) {
 	if xid == o.last || o.guess {
 		return o.lastCommitted || o.guess, nil
+	}
+	if o.also[xid] {
+		return true, nil
 	}
 	if next := page.XID(o.limits.NextXID); !xid.Precedes(next) {
 		return false, fmt.Errorf("it names transaction %d, but the cluster's next is %d", xid, next)

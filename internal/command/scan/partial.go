@@ -3,6 +3,7 @@ package scan
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/pgahead/pgahead/internal/pg/catalog"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
@@ -59,4 +60,17 @@ func (r *Request) Relations(ctx context.Context, cat *catalog.Catalog) (all []*c
 func (r *Request) Names() []string {
 	parts, _ := catalog.SplitNames(r.Table, '.')
 	return append(parts[max(len(parts)-1, 0):], r.Index)
+}
+
+// Database finds a database by its exact name.
+func (c *Cluster) Database(ctx context.Context, name string) (catalog.Database, error) {
+	return c.database(ctx, name)
+}
+
+func (c *Cluster) errHalfDropped(name string) error {
+	err := fmt.Errorf("database %q was being dropped, and its files cannot be trusted", name)
+	if c.partial != nil {
+		return fmt.Errorf("%w: choose an earlier moment, or give the transaction of DROP DATABASE to --lost-by", err)
+	}
+	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/datum"
 	"github.com/pgahead/pgahead/internal/pg/tuple"
 	"github.com/pgahead/pgahead/internal/sys/quote"
+	"github.com/pgahead/pgahead/page"
 )
 
 // Request says what to export.
@@ -29,6 +30,9 @@ type Request struct {
 	Index    string  // the plain name of a B-tree of Table; "" reads the table in stored order
 	From, To *string // inclusive bounds on the index's first column
 	Backward bool
+
+	// Loss, if set, keeps only the rows that a transaction took away.
+	Loss *Loss
 
 	Limit  *int64
 	Count  bool // count the rows and write nothing
@@ -51,8 +55,9 @@ type Plan struct {
 	table   *catalog.Relation
 	columns []column
 	parts   []*part
-	keys    []sortKey // by which the partitions' indexes are merged
-	lacking int64     // parts that are left out, or may be
+	keys    []sortKey         // by which the partitions' indexes are merged
+	own     map[page.XID]bool // the transactions of a Loss
+	lacking int64             // parts that are left out, or may be
 }
 
 // column is a column of the output.
@@ -69,6 +74,7 @@ type part struct {
 	indexRel *catalog.Relation
 	indexRow shape      // picks is nil unless the index has every column
 	passes   []keyRange // through the index, in the order of a forward scan
+	emptied  bool       // a Loss has truncated or dropped it
 	reversed bool       // the index runs against the one that was asked for
 
 	// Open during a run.
@@ -94,10 +100,15 @@ func (c *Cluster) Prepare(ctx context.Context, request Request) (*Plan, error) {
 		return nil, err
 	}
 	defer func() { c.note(placeOf(db), p.catalog.Damage...) }()
-	if p.table, err = lookup(p.catalog, request.Table); err != nil {
+	if request.Loss != nil {
+		p.own = request.Loss.committed()
+	}
+	if p.table, err = lookup(p.catalog, request.Table); err != nil && request.Loss != nil {
+		return p, p.findNewTable(ctx, err)
+	} else if err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{p.findParts, p.findColumns, p.findIndex} {
+	for _, step := range []func(context.Context) error{p.findParts, p.findColumns, p.findIndex, p.findFates} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}

@@ -16,6 +16,8 @@ type printer struct {
 	scratch    []byte
 	toasters   []*toaster // of the parts that needed one last, the latest first
 	toastReads readstream.Stats
+	chainReads readstream.Stats // of the versions that a Loss leads through
+	version    [tuple.HeapHeaderSize]byte
 }
 
 // maxToasters bounds the pages that a worker pins while it merges partitions.
@@ -23,6 +25,11 @@ const maxToasters = 2
 
 // printHeap adds a visible tuple of a part's table to the output.
 func (w *worker) printHeap(p *part, id tuple.ID, t tuple.Heap) error {
+	if w.request.Loss != nil {
+		if lost, err := w.isLost(p, id, t); !lost {
+			return err
+		}
+	}
 	if !w.request.Count {
 		values := w.valuesFor(&p.heapRow)
 		err := t.Split(values, p.heapRow.layout)

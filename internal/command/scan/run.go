@@ -25,6 +25,9 @@ type Result struct {
 	SkippedPages int64
 	SkippedRows  int64 // apart from those on skipped pages
 	SkippedParts int64 // partitions or heirs that are lost, or may be
+	// OtherLost counts the rows of a Loss that are not of the kind asked for, and Unfollowed
+	// those that count as updated because their move to another partition is not in the Trail.
+	OtherLost, Unfollowed int64
 
 	// What was read, by what it belongs to. Catalog counts from Open on.
 	Table, Index, Toast, VisibilityMap, Catalog readstream.Stats
@@ -40,6 +43,8 @@ type run struct {
 	cancel  context.CancelCauseFunc
 	workers int
 	limit   int64 // rows still wanted; with a limit there is one worker
+
+	otherLost, unfollowed atomic.Int64
 
 	taking  sync.Mutex // guards tickets and the source of units
 	tickets int64
@@ -82,6 +87,7 @@ func (p *Plan) Run(ctx context.Context, w io.Writer) (Result, error) {
 	if late := p.cluster.checkUnchanged(); err == nil || errors.Is(late, errChanged) {
 		err = late
 	}
+	r.result.OtherLost, r.result.Unfollowed = r.otherLost.Load(), r.unfollowed.Load()
 	r.result.Catalog = p.cluster.catalogReads
 	return r.result, err
 }

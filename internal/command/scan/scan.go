@@ -71,6 +71,8 @@ type Cluster struct {
 	// crashed means that a server would empty the unlogged relations.
 	crashed bool
 	partial *Partial // nil for a whole directory
+	// alsoCommitted are transactions that count as committed, whatever pg_xact says.
+	alsoCommitted map[wal.XID]bool
 
 	catalogReads readstream.Stats
 	damage       []string // of the catalogs, and missing files
@@ -182,7 +184,7 @@ func (c *Cluster) database(ctx context.Context, name string) (catalog.Database, 
 	var names []string
 	for _, db := range databases {
 		if db.Name == name && db.HalfDropped && (c.partial == nil || c.partial.Undropped != db.OID) {
-			return db, fmt.Errorf("database %q was being dropped, and its files cannot be trusted", name)
+			return db, c.errHalfDropped(name)
 		} else if db.Name == name {
 			return db, nil
 		}

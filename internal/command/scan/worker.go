@@ -78,6 +78,7 @@ func (r *run) runWorker(newReader func(*worker) (unitReader, error)) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.result.Table.Add(reads)
+		r.result.Table.Add(w.chainReads)
 		r.result.Toast.Add(w.toastReads)
 	}()
 	return w.loop(u)

@@ -35,3 +35,24 @@ func RetiresTuple(rec *wal.Record) bool {
 	k := kindOf(rec)
 	return rec.Rmgr == wal.Heap && (k == kindDelete || k == kindUpdate || k == kindHotUpdate)
 }
+
+// MovedOut returns the slot of the row that a record deletes for a move to another partition, or 0.
+func MovedOut(rec *wal.Record) page.Slot {
+	if rec.Rmgr != wal.Heap || kindOf(rec) != kindDelete {
+		return 0
+	}
+	f := redo.Read(rec.Data)
+	if c := (xmaxChange{page.XID(f.U32()), f.Slot(), lockBits(f.U8()), f.U8()}); c.flags&deleteMovesPartition != 0 {
+		return c.slot
+	}
+	return 0
+}
+
+// InsertedAt returns the slot of the tuple that an INSERT record adds, or 0.
+func InsertedAt(rec *wal.Record) page.Slot {
+	if rec.Rmgr != wal.Heap || kindOf(rec) != kindInsert {
+		return 0
+	}
+	f := redo.Read(rec.Data)
+	return f.Slot()
+}

@@ -36,6 +36,8 @@ type Overrides struct {
 	Timeline    string
 
 	ArchiveOff bool
+	// ForGood are settings that stay in postgresql.auto.conf after recovery.
+	ForGood []conf.Setting
 	// Restoring says that the flags alone steer the run. The configuration is that of
 	// another time and perhaps another machine, and may be missing or unreadable.
 	Restoring bool
@@ -285,6 +287,7 @@ func (s *Settings) judge() error {
 
 // save writes the changes to postgresql.auto.conf, and tells of each.
 func (s *Settings) save(ctx context.Context, d *Dir) error {
+	s.auto.SetForGood(s.flags.ForGood...)
 	if s.flags.ArchiveOff {
 		s.auto.SetForGood(conf.Setting{Name: "archive_mode", Value: "off"})
 	}
