@@ -214,7 +214,7 @@ func describe(b repo.Info) string {
 func (a *attempt) replayConfig() replay.Config {
 	req, redo := a.req, a.start.Checkpoint.Redo
 	cfg := replay.Config{
-		Start: a.start, Handover: a.hand, Spaces: a.spaces, Promote: !req.Standby, Base: a.files, Scratch: a.to.scratch,
+		Start: a.start, Handover: a.hand, Spaces: a.spaces, Promote: !req.Standby, Base: a.files, Wants: req.wants(), Scratch: a.to.scratch,
 		RestartInterval: cmp.Or(a.restartEvery, math.MaxInt64), Memory: a.memory.pages, Jobs: req.Jobs, Warn: req.Warn,
 		Progress: func(p replay.Progress) {
 			a.walDone.Store(int64(p.LSN - redo))

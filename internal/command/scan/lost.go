@@ -53,19 +53,26 @@ func (w *worker) isLost(p *part, id tuple.ID, t tuple.Heap) (bool, error) {
 	return asked, nil
 }
 
-func (w *worker) fateOf(p *part, id tuple.ID, t tuple.Heap) (f fate, err error) {
-	for steps := w.longestChain(); steps >= 0; steps-- {
+// fateOf follows a visible tuple through the versions that the transaction gives it.
+func (w *worker) fateOf(p *part, id tuple.ID, t tuple.Heap) (fate, error) {
+	f := kept
+	for range w.longestChain() {
+		if p.emptied {
+			return deleted, nil
+		}
 		by, err := t.Deleter(w.outcomes)
-		switch next := t.Next(); {
-		case p.emptied:
+		if err != nil || !w.own[by] {
+			return f, p.heap.damage(id, err)
+		}
+		if f == kept && p.indexRel != nil {
+			if id, err = w.visibleFrom(p, id); err != nil {
+				return kept, err
+			}
+		}
+		switch next := t.Next(); next {
+		case id:
 			return deleted, nil
-		case err != nil:
-			return kept, p.heap.damage(id, err)
-		case !w.own[by]:
-			return f, nil
-		case next == id:
-			return deleted, nil
-		case next == tuple.Moved:
+		case tuple.Moved:
 			if p, id = w.destinationOf(p, id); p == nil {
 				return updated, nil
 			}
@@ -74,11 +81,6 @@ func (w *worker) fateOf(p *part, id tuple.ID, t tuple.Heap) (f fate, err error) 
 		}
 		if t, err = w.versionAt(p, id); err != nil {
 			return kept, err
-		}
-		// An index names a row by the first slot of its chain, so a tuple that points at
-		// itself may be known as such only now.
-		if f == kept && !w.own[t.Inserter()] && t.Next() == id {
-			continue
 		} else if !w.own[t.Inserter()] {
 			return kept, p.heap.damage(id, fmt.Errorf("it should be a version that transaction %d made", by))
 		}
@@ -115,21 +117,37 @@ func (p *Plan) partIn(files wal.Relation) *part {
 	return nil
 }
 
-// versionAt returns the header of a tuple, valid until the next call.
-func (w *worker) versionAt(p *part, id tuple.ID) (tuple.Heap, error) {
+// inPage calls read with the page of a tuple, and names that tuple in its error.
+func (w *worker) inPage(p *part, id tuple.ID, read func(*page.Page) error) error {
 	buffer, err := p.heap.get(w.ctx, id.Block, &w.chainReads)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer buffer.Release()
 	pg, err := p.heap.heapPage(buffer.Block(), buffer, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if id.Slot-1 >= pg.LastSlot() || pg.Line(id.Slot).State() != page.Normal {
-		return nil, p.heap.damage(id, errors.New("an update leads to it, but the page has no such tuple"))
-	}
-	t, err := heapTuple(pg, pg.Line(id.Slot))
-	copy(w.version[:], t)
-	return w.version[:], p.heap.damage(id, err)
+	return p.heap.damage(id, read(pg))
+}
+
+// visibleFrom returns the place of the visible version of a row that an index names.
+func (w *worker) visibleFrom(p *part, id tuple.ID) (tuple.ID, error) {
+	err := w.inPage(p, id, func(pg *page.Page) (err error) {
+		_, id.Slot, err = followChain(pg, id.Slot, w.outcomes)
+		return err
+	})
+	return id, err
+}
+
+// versionAt returns the header of a tuple, valid until the next call.
+func (w *worker) versionAt(p *part, id tuple.ID) (tuple.Heap, error) {
+	return w.version[:], w.inPage(p, id, func(pg *page.Page) error {
+		if id.Slot-1 >= pg.LastSlot() || pg.Line(id.Slot).State() != page.Normal {
+			return errors.New("an update leads to it, but the page has no such tuple")
+		}
+		t, err := heapTuple(pg, pg.Line(id.Slot))
+		copy(w.version[:], t)
+		return err
+	})
 }
