@@ -9,7 +9,8 @@
 //   - Any offset, length and memory will do. Direct I/O is used where all three
 //     are multiples of [Alignment] and the file system allows it.
 //   - Operations in flight together happen in no particular order. A sync covers
-//     the writes that were waited for before it was submitted.
+//     the writes that were waited for before it was submitted. Once one has
+//     failed, so does every later sync of that File.
 //   - An Op and its buffers belong to the engine from Submit until Wait returns.
 //     Cancelling a context keeps I/O from starting; it never takes a buffer back
 //     from the kernel, so every submitted Op must be waited for.

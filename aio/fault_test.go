@@ -281,3 +281,28 @@ func TestQueueKeepsOrderAndAllocatesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestFailedSyncStaysFailed(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c Config) {
+		var fault error
+		c.Intercept = func(c Call, next nextFunc) (int, error) {
+			if c.Kind == Fsync && fault != nil {
+				return 0, fault
+			}
+			return next(c)
+		}
+		e := start(t, c)
+		f, other := create(t, e, nil), create(t, e, nil)
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+		if err := f.Sync(cancelled); err != context.Canceled || f.Sync(t.Context()) != nil {
+			t.Errorf("a cancelled sync gave %v, or counted as a failure", err)
+		}
+		for _, fault = range []error{syscall.EIO, nil, syscall.ENOSPC, nil} {
+			if _, err := submit(t, &Op{Kind: Fsync, File: f}); !errors.Is(err, syscall.EIO) {
+				t.Errorf("with the fault %v: %v", fault, err)
+			}
+		}
+		must(0, other.Sync(t.Context()))
+	})
+}

@@ -22,9 +22,13 @@ type File struct {
 	inFlight gate
 	resizing sync.Mutex
 
+	syncing     sync.Mutex
+	syncFailure atomic.Pointer[error] // the first
+
 	routes
 	refusesDirect atomic.Bool
 	noCachestat   atomic.Bool
+	checkedLayers atomic.Bool // it is known whether the file lies on an overlay
 }
 
 // Open opens a file as [os.OpenFile] does. O_APPEND is refused, since every
@@ -137,10 +141,31 @@ func (f *File) WriteAt(ctx context.Context, p []byte, off int64) (int, error) {
 	return f.block(ctx, Write, p, off)
 }
 
-// Sync makes the file's completed writes and its length durable.
+// Sync makes the file's completed writes and its length durable. Once it has failed
+// it always fails: the kernel may have dropped the data, and reports that only once.
 func (f *File) Sync(ctx context.Context) error {
 	_, err := f.block(ctx, Fsync, nil, 0)
 	return err
+}
+
+// sync calls the kernel, for one caller at a time. Of two at once, only one would be
+// told of a failure, and the other could return before that was recorded.
+func (f *File) sync() error {
+	f.syncing.Lock()
+	defer f.syncing.Unlock()
+	return f.synced(f.file.Sync())
+}
+
+// synced takes the outcome of a sync, and returns the file's first failure.
+func (f *File) synced(err error) error {
+	if err != nil {
+		failure := err
+		f.syncFailure.CompareAndSwap(nil, &failure)
+	}
+	if first := f.syncFailure.Load(); first != nil {
+		return *first
+	}
+	return nil
 }
 
 // A piece is an Op on one buffer.

@@ -1,6 +1,7 @@
 package aio
 
 import (
+	"errors"
 	"io"
 	"time"
 )
@@ -70,6 +71,9 @@ func (op *Op) intercept() {
 		c := Call{Kind: op.Kind, Path: op.File.Name(), Offset: op.position(), Length: op.nextLength()}
 		c.Buffers = cut(op.Buffers, op.moved, c.Length)
 		n, err := op.engine.config.Intercept(c, op.passOn)
+		if op.Kind == Fsync && (err == nil || !errors.Is(err, op.ctx.Err())) {
+			err = op.File.synced(err)
+		}
 		if n = min(max(n, 0), c.Length); err == nil {
 			op.advance(n)
 			continue

@@ -4,6 +4,7 @@ package aio
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,7 +28,44 @@ func evict(t *testing.T, f *File) {
 	}
 }
 
-func TestAutoReadsOnlyUncachedDataDirectly(t *testing.T) {
+func TestAutoReadsOnlyUncachedDataDirectly(t *testing.T) { checkAutoReads(t) }
+
+func TestAutoOnOverlay(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can mount")
+	}
+	dir := must(os.MkdirTemp("/var/tmp", "overlay"))
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	for _, name := range []string{"lower", "upper", "work", "merged"} {
+		must(0, os.Mkdir(filepath.Join(dir, name), 0o700))
+	}
+	merged := filepath.Join(dir, "merged")
+	if err := unix.Mount("overlay", merged, "overlay", 0, fmt.Sprintf("lowerdir=%s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", dir)); err != nil {
+		t.Skip("cannot mount an overlay in /var/tmp:", err)
+	}
+	t.Cleanup(func() { unix.Unmount(merged, unix.MNT_DETACH) })
+	t.Setenv("TMPDIR", merged)
+	checkAutoReads(t)
+}
+
+// The kernel tells one sync that a write has failed, and lets the next succeed. Here a
+// descriptor that cannot be synced stands in for the file's own, for one call.
+func TestSyncThatTheKernelFailedOnce(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c Config) {
+		f, null := create(t, start(t, c), nil), must(os.Open(os.DevNull))
+		defer null.Close()
+		own := must(unix.Dup(f.fd))
+		defer unix.Close(own)
+		for _, fd := range []int{int(null.Fd()), own} {
+			must(0, unix.Dup3(fd, f.fd, unix.O_CLOEXEC))
+			if _, err := submit(t, &Op{Kind: Fsync, File: f}); !errors.Is(err, unix.EINVAL) || !errors.Is(f.Sync(t.Context()), unix.EINVAL) {
+				t.Errorf("a sync succeeded, or gave %v", err)
+			}
+		}
+	})
+}
+
+func checkAutoReads(t *testing.T) {
 	const piece, size = 16 * block, 64*block + 100
 	want := noise(10, size)
 	for _, method := range []Method{Worker, IOUring} {

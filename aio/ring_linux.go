@@ -24,7 +24,7 @@ const (
 //
 // The ring does only the first transfer of an operation. The rare rest (after a
 // short transfer, an interruption, or a cancellation because the submitting
-// thread has ended) goes to the workers.
+// thread has ended) goes to the workers. So do syncs, which take turns.
 type ring struct {
 	engine *Engine
 	kernel *uring.Ring
@@ -86,7 +86,7 @@ func (r *ring) submit(ops []*Op) []*Op {
 	r.submitting.Lock()
 	defer r.submitting.Unlock()
 	for _, op := range ops {
-		if op.ctx.Err() != nil || op.transferred() || !r.stage(op) {
+		if op.Kind == Fsync || op.ctx.Err() != nil || op.transferred() || !r.stage(op) {
 			rest = append(rest, op)
 		}
 	}
@@ -107,21 +107,16 @@ func (r *ring) stage(op *Op) bool {
 	}
 	index := r.free[len(r.free)-1]
 	s := &r.slots[index]
-	request := uring.Request{Op: uring.Fsync, FD: op.File.fd, Tag: uint64(index)}
-	if op.Kind != Fsync {
-		var aligned bool
-		s.iov, aligned = op.vectors(s.iov[:0])
-		route, ok := op.File.acquire(op, aligned, false)
-		if !ok {
-			clear(s.iov)
-			return false
-		}
-		s.route = route
-		request.Op, request.FD, request.Vectors, request.Offset = uring.Writev, route.fd, s.iov, op.position()
-		if op.Kind == Read {
-			request.Op = uring.Readv
-			request.Async = !route.direct && (op.nextLength() >= asyncBytes || ringSlots-len(r.free) >= asyncDepth)
-		}
+	var aligned, ok bool
+	s.iov, aligned = op.vectors(s.iov[:0])
+	if s.route, ok = op.File.acquire(op, aligned, false); !ok {
+		clear(s.iov)
+		return false
+	}
+	request := uring.Request{Op: uring.Writev, FD: s.route.fd, Vectors: s.iov, Offset: op.position(), Tag: uint64(index)}
+	if op.Kind == Read {
+		request.Op = uring.Readv
+		request.Async = !s.route.direct && (op.nextLength() >= asyncBytes || ringSlots-len(r.free) >= asyncDepth)
 	}
 	s.op, r.free = op, r.free[:len(r.free)-1]
 	r.kernel.Stage(request)

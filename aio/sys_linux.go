@@ -63,12 +63,27 @@ func pagesIn(offset, length int64) int64 {
 	return (offset+length+pageSize-1)/pageSize - offset/pageSize
 }
 
-// cachedPages uses cachestat, or before Linux 6.5 mincore, which is slower and
-// cannot see dirty pages.
+// onOverlay reports whether f lies on overlayfs. Its pages then belong to the file
+// below, where a mapping finds them and cachestat does not.
+func (f *File) onOverlay() bool {
+	if f.checkedLayers.Load() {
+		return f.noCachestat.Load()
+	}
+	var fs unix.Statfs_t
+	if unix.Fstatfs(f.fd, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		f.noCachestat.Store(true)
+	}
+	f.checkedLayers.Store(true)
+	return f.noCachestat.Load()
+}
+
+// cachedPages uses cachestat, or before Linux 6.5 and on overlayfs mincore, which
+// is slower and cannot see dirty pages.
 func (f *File) cachedPages(offset int64, length int) (cached int64, dirty bool, err error) {
 	if !f.noCachestat.Load() {
 		var stat unix.Cachestat_t
-		if unix.Cachestat(uint(f.fd), &unix.CachestatRange{Off: uint64(offset), Len: uint64(length)}, &stat, 0) == nil {
+		err := unix.Cachestat(uint(f.fd), &unix.CachestatRange{Off: uint64(offset), Len: uint64(length)}, &stat, 0)
+		if err == nil && (stat.Cache > 0 || !f.onOverlay()) {
 			return int64(stat.Cache), stat.Dirty+stat.Writeback > 0, nil
 		}
 		f.noCachestat.Store(true)

@@ -48,7 +48,7 @@ func (op *Op) perform() {
 			return
 		}
 		if op.Kind == Fsync {
-			op.record(route{}, 0, op.File.file.Sync())
+			op.record(route{}, 0, op.File.sync())
 			continue
 		}
 		iov, aligned := op.vectors(space[:0])
@@ -63,7 +63,7 @@ func (op *Op) perform() {
 // there is more to move or the transfer is to be tried again.
 func (op *Op) record(r route, n int, err error) {
 	switch {
-	case err == unix.EINTR:
+	case err == unix.EINTR && op.Kind != Fsync:
 	case err == unix.EINVAL && r.direct:
 		// Some file systems accept O_DIRECT when a file is opened and refuse it here.
 		op.File.refusesDirect.Store(true)

@@ -1,5 +1,5 @@
 // Package uring is the little of Linux's io_uring that package aio needs:
-// readv, writev and fsync on one ring. It is empty on other systems.
+// readv and writev on one ring. It is empty on other systems.
 //
 // A ring is two circular queues in memory shared with the kernel:
 //

@@ -19,7 +19,6 @@ const (
 	Nop Opcode = iota
 	Readv
 	Writev
-	Fsync
 )
 
 // A Request is one system call to be made asynchronously.

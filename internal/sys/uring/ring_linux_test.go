@@ -65,8 +65,7 @@ func TestRequests(t *testing.T) {
 			t.Fatalf("read %v, want %v", buffers[0], buffers[1])
 		}
 	}
-	do(Request{Op: Fsync, FD: fd}, 0, nil)
-	do(Request{Op: Fsync, FD: -1}, 0, unix.EBADF)
+	do(Request{Op: Readv, FD: -1, Vectors: vectors[:]}, 0, unix.EBADF)
 	r.Unwatch()
 	<-completions
 	if err := r.Close(); err != nil {
