@@ -82,6 +82,35 @@ func (p *Pool) OpenContent(name string, content io.ReaderAt, options FileOptions
 // Pool returns the pool that opened the file.
 func (f *File) Pool() *Pool { return f.pool }
 
+// Blocks returns the file's length in whole pages. The file ends with the first segment
+// that is not full. Content has a length only if it has the method Size() int64.
+func (f *File) Blocks() (Block, error) {
+	pageSize, full := int64(f.pool.pageSize), f.options.SegmentBlocks
+	if sized, ok := f.content.(interface{ Size() int64 }); ok {
+		return Block(sized.Size() / pageSize), nil
+	} else if f.content != nil {
+		return 0, fmt.Errorf("%s: its content tells no size: %w", f.path, errors.ErrUnsupported)
+	}
+	for first := Block(0); ; first += full {
+		s, _, err := f.borrow(first)
+		if first > 0 && errors.Is(err, os.ErrNotExist) {
+			return first, nil
+		} else if err != nil {
+			return 0, err
+		}
+		size, err := s.file.Size()
+		f.giveBack(s)
+		switch n := Block(size / pageSize); {
+		case err != nil:
+			return 0, err
+		case full == 0 || n < full:
+			return first + n, nil
+		case n > full:
+			return 0, fmt.Errorf("%s has %d blocks, and a segment at most %d", s.file.Name(), n, full)
+		}
+	}
+}
+
 // Get returns a block's page, pinned and verified, and reads it if need be.
 // Its error is a *PageError or the context's, and then nothing is pinned.
 func (f *File) Get(ctx context.Context, block Block) (*Buffer, error) {

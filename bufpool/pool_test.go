@@ -292,3 +292,27 @@ func TestContentInPlaceOfAFile(t *testing.T) {
 		}
 	}
 }
+
+func TestBlocks(t *testing.T) {
+	for _, c := range []struct{ blocks, segment Block }{{9, 0}, {3, 4}, {8, 4}, {9, 4}} {
+		f := open(t, aio.Config{}, 4, c.blocks, FileOptions{SegmentBlocks: c.segment})
+		if n, err := f.Blocks(); n != c.blocks || err != nil {
+			t.Errorf("%+v: got %d, %v", c, n, err)
+		}
+	}
+	f := open(t, aio.Config{}, 4, 9, FileOptions{SegmentBlocks: 4})
+	must(0, os.Truncate(f.segmentPath(1), 2*pageSize+1))
+	if n, err := f.Blocks(); n != 6 || err != nil {
+		t.Errorf("with a short segment: %d, %v", n, err)
+	}
+	must(0, os.Truncate(f.segmentPath(1), 5*pageSize))
+	if n, err := f.Blocks(); err == nil {
+		t.Errorf("with a long segment: %d", n)
+	}
+	if n, err := f.pool.OpenContent("sized", bytes.NewReader(make([]byte, 3*pageSize)), FileOptions{}).Blocks(); n != 3 || err != nil {
+		t.Errorf("of content: %d, %v", n, err)
+	}
+	if _, err := f.pool.OpenContent("unsized", struct{ io.ReaderAt }{}, FileOptions{}).Blocks(); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("of content with no size: %v", err)
+	}
+}

@@ -2,8 +2,10 @@ package wal
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // Dir returns a Source for a directory of plain segments, such as pg_wal.
@@ -29,4 +31,30 @@ func (d dir) Later(_ context.Context, tli Timeline, start LSN) ([]LSN, error) {
 		}
 	}
 	return later, err
+}
+
+// checkTimeline is for a Reader that has found no record at all. That is the end of
+// the log, unless the segment is on a later timeline, or is only on another one and
+// the history has nothing just before it either.
+func (d dir) checkTimeline(h History, start LSN, missing bool) error {
+	entries, err := os.ReadDir(d.path)
+	if err != nil {
+		return err
+	}
+	var other Timeline
+	segment, ours := d.size.Start(start), h[len(h)-1].Timeline
+	for _, e := range entries {
+		tli, at, ok := d.size.ParseName(e.Name())
+		listed := slices.ContainsFunc(h, func(b Branch) bool { return b.Timeline == tli })
+		switch {
+		case ok && !listed && at == segment:
+			other = max(other, tli)
+		case ok && listed && at+LSN(d.size) == segment:
+			missing = false
+		}
+	}
+	if other > ours || other != 0 && missing {
+		return fmt.Errorf("%w: %s has no record at %s on timeline %d, but has that segment on timeline %d", ErrTimeline, d.path, start, ours, other)
+	}
+	return nil
 }

@@ -9,6 +9,10 @@ import (
 // to a version or build of PostgreSQL that the Reader cannot read.
 var ErrForeign = errors.New("not this cluster's WAL")
 
+// ErrTimeline matches the error for a [Dir] that has no record at Options.Start in
+// Options.History, but has that segment on another timeline.
+var ErrTimeline = errors.New("wrong timeline")
+
 // Tail describes the place where reading stopped.
 type Tail struct {
 	// End is where the last valid record ends.
@@ -39,6 +43,14 @@ const (
 	CauseUnflushed                  // the position that Options.Flushed gave
 	CauseError                      // any other error, which Next has returned
 )
+
+// String is one word for c: none, invalid, zeros, missing, short, unflushed or error.
+func (c Cause) String() string {
+	if c > CauseError {
+		return fmt.Sprintf("cause%d", uint8(c))
+	}
+	return [...]string{"none", "invalid", "zeros", "missing", "short", "unflushed", "error"}[c]
+}
 
 // DamageError means that the log breaks off before its end: a record or file
 // is damaged or missing, and valid WAL follows or a file is cut short.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/page"
 )
 
@@ -24,8 +25,8 @@ type Version uint8
 
 // The versions whose WAL this package reads.
 const (
-	OldestVersion Version = 15
-	NewestVersion Version = 19
+	OldestVersion Version = walfmt.OldestVersion
+	NewestVersion Version = walfmt.NewestVersion
 )
 
 // Relation names the files of a table, index or sequence.
@@ -88,16 +89,10 @@ const (
 	FirstCustomRmgr Rmgr = 128
 )
 
-var rmgrNames = [...]string{
-	"XLOG", "Transaction", "Storage", "CLOG", "Database", "Tablespace", "MultiXact", "RelMap",
-	"Standby", "Heap2", "Heap", "Btree", "Hash", "Gin", "Gist", "Sequence", "SPGist", "BRIN",
-	"CommitTs", "ReplicationOrigin", "Generic", "LogicalMessage",
-}
-
 // String spells r as pg_waldump does.
 func (r Rmgr) String() string {
-	if int(r) < len(rmgrNames) {
-		return rmgrNames[r]
+	if name := walfmt.ManagerName(uint8(r)); name != "" {
+		return name
 	}
 	return fmt.Sprintf("custom%03d", uint8(r))
 }

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,8 @@ type Options struct {
 	// Start is where the first record starts, or where the one before ends.
 	Start LSN
 	// Seek lets Start be any position: reading begins at the first record
-	// that starts there or later.
+	// that starts there or later. The start of a segment needs it, since a
+	// record usually runs on from the one before.
 	Seek bool
 	// History chooses the timeline of each segment. It must not be empty.
 	History     History
@@ -111,6 +113,9 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 		if err != nil {
 			err = r.explain(ctx, err)
 		}
+		if err == io.EOF {
+			err = r.explainNothing()
+		}
 		if err != nil {
 			r.rewind(false)
 			return nil, err
@@ -188,6 +193,16 @@ func (r *Reader) explain(ctx context.Context, err error) error {
 	r.noteTail(failed)
 	damage.Tail = r.tail
 	return damage
+}
+
+// explainNothing returns io.EOF, unless no record has been found and the
+// timeline is the likely reason.
+func (r *Reader) explainNothing() error {
+	d, isDir := r.feed.source.(dir)
+	if !isDir || r.prev != 0 && r.prev >= r.opt.Start || r.opt.Follow || r.tail.Cause == CauseUnflushed {
+		return io.EOF
+	}
+	return cmp.Or(d.checkTimeline(r.opt.History, r.opt.Start, r.tail.Cause == CauseMissing), io.EOF)
 }
 
 func (r *Reader) noteTail(failed *invalid) {

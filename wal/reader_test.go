@@ -223,6 +223,38 @@ func TestTimelines(t *testing.T) {
 	expectEOF(t, r)
 }
 
+func TestWrongTimeline(t *testing.T) {
+	dir, parent, child := t.TempDir(), newLog(1, origin), newLog(2, origin)
+	parent.fill(origin + 5000)
+	parent.save(t, dir, 1, nil)
+	child.fill(origin + 1<<20 + 5000)
+	child.switchSegment()
+	child.save(t, dir, 2, nil)
+	if err := os.WriteFile(filepath.Join(dir, size.Name(1, child.Position())), make([]byte, size), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		name  string
+		tli   wal.Timeline
+		start wal.LSN
+		want  error
+		cause string
+	}{
+		{"a timeline that never was", 3, origin, wal.ErrTimeline, "missing"},
+		{"the parent, in the segment where it was left", 1, child.records[100].lsn, wal.ErrTimeline, "zeros"},
+		{"the parent, in a later segment", 1, child.records[len(child.records)-2].lsn, wal.ErrTimeline, "missing"},
+		{"the parent, to its end", 1, origin, io.EOF, "zeros"},
+		{"the end, beside a spare segment of the parent", 2, child.Position(), io.EOF, "missing"},
+	} {
+		for _, seek := range []bool{false, true} {
+			r, _ := open(t, wal.Dir(dir, size), aio.Config{}, wal.Options{Start: c.start, Seek: seek, History: wal.History{{Timeline: c.tli}}})
+			if err := readAll(r); !errors.Is(err, c.want) || fmt.Sprint(r.Tail().Cause) != c.cause {
+				t.Errorf("%s, seeking %v: got %v with the cause %v", c.name, seek, err, r.Tail().Cause)
+			}
+		}
+	}
+}
+
 func TestReadErrorIsNotTheEnd(t *testing.T) {
 	dir, l := t.TempDir(), newLog(1, origin)
 	l.fill(origin + 900_000)

@@ -65,6 +65,15 @@ func (r *Record) Block(id uint8) *Block {
 	return nil
 }
 
+// TypeName spells the record's type as pg_waldump does, without its resource
+// manager: INSERT+INIT, for instance. A type of an extension's is UNKNOWN, with its code.
+func (r *Record) TypeName() string {
+	if t := walfmt.TypeOf(uint8(r.Version), uint8(r.Rmgr), r.Info); t != nil {
+		return t.Name
+	}
+	return fmt.Sprintf("UNKNOWN (%x)", r.Info&0xf0)
+}
+
 var errHeadersOverrun = errors.New("its headers run past its end")
 
 // Decode fills r from the bytes of a whole record, in place, reusing the

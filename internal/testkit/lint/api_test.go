@@ -22,7 +22,7 @@ var update = flag.Bool("update", false, "rewrite "+apiFile)
 // publicPackages returns the directories that another module can import.
 func publicPackages(t *testing.T) (dirs []string) {
 	eachImport(t, func(file, _ string) {
-		if dir := path.Dir(file); !withinAny(dir, []string{"internal", "cmd", "tools"}) && !slices.Contains(dirs, dir) {
+		if dir := path.Dir(file); !withinAny(dir, []string{"internal", "cmd", "examples", "tools"}) && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}
 	})

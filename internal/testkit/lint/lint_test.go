@@ -24,12 +24,12 @@ var layers = []struct {
 	{"asynchronous I/O", []string{"aio"}},
 	{"the buffer pool", []string{"bufpool", "internal/sys/lookahead"}},
 	{"the read stream", []string{"readstream"}},
-	{"formats", []string{"page", "wal", "internal/sys/durable", "internal/pg", "internal/redo"}},
+	{"formats", []string{"page", "wal", "cluster", "internal/sys/durable", "internal/pg", "internal/redo"}},
 	{"repositories", []string{"internal/repo"}},
 	{"replay", []string{"internal/replay"}},
 	{"jobs", []string{"recovery", "verify", "internal/command", harness}},
 	{"the command line", []string{"internal/cli"}},
-	{"programs", []string{"cmd"}},
+	{"programs", []string{"cmd", "examples"}},
 }
 
 // core depends on nothing outside the repository but golang.org/x/sys.
@@ -115,6 +115,14 @@ func TestImportsPointDown(t *testing.T) {
 			t.Errorf("%s imports %s, which is for tests", file, dir)
 		} else if from, to := layerOf(t, path.Dir(file)), layerOf(t, dir); from < to {
 			t.Errorf("%s (%s) imports %s (%s)", file, layers[from].name, dir, layers[to].name)
+		}
+	})
+}
+
+func TestExamplesUseOnlyThePublicAPI(t *testing.T) {
+	eachImport(t, func(file, imported string) {
+		if within(file, "examples") && within(imported, module+"internal") {
+			t.Errorf("%s imports %s", file, imported)
 		}
 	})
 }
