@@ -43,7 +43,7 @@ func TestMisuseIsStatus2(t *testing.T) {
 		"diff /nonexistent /nonexistent": "data directory", "verify --io-method=posix": "io_uring",
 		"verify --io-combine-limit=0": "8kB to 1MB", "verify --io-combine-limit=129": "8kB to 1MB", "verify --io-combine-limit=4kB": "8kB to 1MB",
 		"verify --io-concurrency=1001": "0 to 1000", "verify --io-concurrency=-1": "0 to 1000", "verify --io-workers=0": "from 1",
-		"recover /": "with -D", "wal dump": "PATH is missing", "wal dmup x": "it has dump, stats, verify", "scan -d db a b": `argument "b"`,
+		"recover /": "with -D", "wal dump": "PATH is missing", "wal dmup x": "it has dump, stats, transactions, verify", "scan -d db a b": `argument "b"`,
 		"recover --target-xid=1 --target-name=a": "--target-xid and --target-name do not", "recover --archive=a --restore-command=b": "--archive and",
 		"recover --target-inclusive false": "write --target-inclusive=false", "recover --target-inclusive=off": "write --target-inclusive=false",
 		"recover --promote YES -D x": "write --promote=true", "scan -d db --header false t": "write --header=false", "diff -q 1 a b": "write --quiet=true",

@@ -17,7 +17,7 @@ func init() { register(walCommand) }
 const walPathHelp = `PATH is a pg_wal directory, a data directory, an archive directory or one
 segment. Segments may be partial, and compressed with gzip, lz4 or zstd.
 With --repo or --stanza in its place, a backup repository's WAL is read.
-Nothing is written.`
+Nothing is changed.`
 
 func walCommand(*app) *cobra.Command {
 	return &cobra.Command{

@@ -25,6 +25,7 @@ The exit status is 1 if the WAL breaks off before its end.`,
 	var options waltool.DumpOptions
 	addFilterFlags(cmd, &options.Filter)
 	cmd.Flags().VarP(countValue(&options.Limit, 1, math.MaxInt), "limit", "n", "stop after this many records")
+	addTimeFlags(a, cmd, &options.Since, &options.Until)
 	flags := addWALFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		options.JSON = a.json

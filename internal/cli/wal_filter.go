@@ -24,6 +24,16 @@ func addFilterFlags(cmd *cobra.Command, f *waltool.Filter) {
 		}
 		return nil
 	}}, "rmgr", "r", "only records of these resource managers, such as Heap,Btree")
+	flags.Var(&value{kind: "names", parse: func(text string) error {
+		for name := range strings.SplitSeq(text, ",") {
+			types, err := waltool.ParseType(strings.TrimSpace(name))
+			if err != nil {
+				return err
+			}
+			f.Types = append(f.Types, types...)
+		}
+		return nil
+	}}, "type", "only records of these types, such as COMMIT,Heap/DELETE")
 	flags.VarP(&value{kind: "T/D/F", parse: func(text string) error {
 		r, err := waltool.ParseRelation(text)
 		f.Relation = &r

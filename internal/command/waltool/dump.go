@@ -23,6 +23,7 @@ import (
 // Relation, Fork and Block must hold for one and the same reference.
 type Filter struct {
 	Rmgrs    []wal.Rmgr
+	Types    []rmgr.Type
 	XID      *wal.XID // of the record, or of the prepared transaction that it ends
 	Relation *wal.Relation
 	Fork     *wal.Fork
@@ -43,6 +44,25 @@ func ParseRmgr(name string) (wal.Rmgr, error) {
 	return 0, fmt.Errorf("it must be one of %s, or custom128 to custom255", strings.Join(names, ", "))
 }
 
+// ParseType returns the record types that a name such as DELETE or Heap/DELETE stands
+// for, in any letter case. INSERT covers INSERT+INIT.
+func ParseType(name string) (types []rmgr.Type, _ error) {
+	for v := wal.OldestVersion; v <= wal.NewestVersion; v++ {
+		for _, t := range rmgr.Types(v) {
+			for _, spelling := range []string{t.Name, t.String()} {
+				named := strings.EqualFold(spelling, name) || strings.EqualFold(spelling, name+"+INIT")
+				if named && !slices.Contains(types, t) {
+					types = append(types, t)
+				}
+			}
+		}
+	}
+	if types == nil {
+		return nil, fmt.Errorf("no record has the type %q: write one as wal stats does, such as Heap/DELETE or COMMIT", name)
+	}
+	return types, nil
+}
+
 // ParseRelation reads a relation as dump prints it.
 func ParseRelation(text string) (wal.Relation, error) {
 	var ids []wal.OID
@@ -60,10 +80,13 @@ func ParseRelation(text string) (wal.Relation, error) {
 }
 
 func (f *Filter) allowsAll() bool {
-	return f.Rmgrs == nil && f.XID == nil && f.Relation == nil && f.Fork == nil && f.Block == nil
+	return f.Rmgrs == nil && f.Types == nil && f.XID == nil && f.Relation == nil && f.Fork == nil && f.Block == nil
 }
 
 func (f *Filter) allows(rec *wal.Record, d *details) bool {
+	if f.Types != nil && !slices.ContainsFunc(f.Types, func(t rmgr.Type) bool { return t.Rmgr == rec.Rmgr && t.Name == rmgr.TypeName(rec) }) {
+		return false
+	}
 	if f.Rmgrs != nil && !slices.Contains(f.Rmgrs, rec.Rmgr) || f.XID != nil && rec.XID != *f.XID && (d.prepared == 0 || d.prepared != *f.XID) {
 		return false
 	}
@@ -102,6 +125,10 @@ func (d *details) decode(rec *wal.Record) {
 // DumpOptions say which records Dump prints, and how.
 type DumpOptions struct {
 	Filter
+	// Since and Until, unless zero, keep what follows the last transaction to end before
+	// Since, up to the first that ends after Until.
+	Since, Until time.Time
+
 	Limit int // 0 is none
 	JSON  bool
 }
@@ -110,6 +137,9 @@ type DumpOptions struct {
 // before the damage and returns an error for which IsDamage holds.
 func (l *Log) Dump(ctx context.Context, w io.Writer, opt DumpOptions) error {
 	h, start, err := l.route(ctx)
+	if err == nil && !opt.Since.IsZero() {
+		start, err = l.seekTime(ctx, h, start, opt.Since)
+	}
 	if err != nil {
 		return err
 	}
@@ -123,7 +153,9 @@ func (l *Log) Dump(ctx context.Context, w io.Writer, opt DumpOptions) error {
 		printed int
 	)
 	err = l.each(ctx, h, start, out.Flush, func(rec *wal.Record) error {
-		if d.decode(rec); !opt.allows(rec, &d) {
+		if d.decode(rec); !opt.Until.IsZero() && d.time.After(opt.Until) {
+			return errEnough
+		} else if !opt.allows(rec, &d) {
 			return nil
 		}
 		line = append(format(line[:0], rec, &d), '\n')

@@ -80,6 +80,31 @@ func TestSameAsPgWaldump(t *testing.T) {
 	})
 }
 
+func TestTimesAndTypes(t *testing.T) {
+	c := pgtest.Start(t, pgtest.Newest(t), "wal_keep_size=1GB")
+	var times, positions []string
+	for range 5 {
+		fill(c)
+		c.Exec("delete from filler where ctid = (select min(ctid) from filler)")
+		positions, times = append(positions, flushed(c)), append(times, c.Value("select clock_timestamp()"))
+	}
+	c.Stop()
+	dir := c.Path("pg_wal")
+	between := theirs(t, c, "-p", dir, "--start", positions[1], "--end", positions[3])
+	only := func(pattern string) []string {
+		re := regexp.MustCompile(pattern)
+		return slices.DeleteFunc(slices.Clone(between), func(r string) bool { return !re.MatchString(r) })
+	}
+	// Records carry no time, so those up to the next commit are printed too.
+	got := dump(t, dir, "--since", times[1], "--until", times[3])
+	same(t, "times", got[:min(len(got), len(between))], between)
+	same(t, "commits", dump(t, dir, "--since", times[1], "--until", times[3], "--type", "commit"), only(" COMMIT "))
+	same(t, "types", dump(t, dir, "--start", positions[1], "--end", positions[3], "--type", "Heap/INSERT,delete"), only(` Heap INSERT\b| DELETE `))
+	if out := run(t, 2, "dump", dir, "--type", "Heap/COMMIT"); !strings.Contains(out.Stderr, "no record has the type") {
+		t.Error(out.Stderr)
+	}
+}
+
 func TestSkippedShare(t *testing.T) {
 	c := pgtest.Start(t, pgtest.Newest(t), "wal_keep_size=1GB")
 	c.Exec("create table t as select 1 n", "select * from t")

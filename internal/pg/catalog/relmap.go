@@ -36,9 +36,5 @@ func (s Source) readMap(tablespace, database OID) (map[OID]OID, error) {
 	if !sound || le.Uint32(body) != relationMapMagic || count > capacity {
 		return nil, fmt.Errorf("%s is damaged: its checksum or header is wrong; restore it from a backup", f.Name())
 	}
-	files := make(map[OID]OID, count)
-	for i := range count {
-		files[OID(le.Uint32(body[8+8*i:]))] = OID(le.Uint32(body[12+8*i:]))
-	}
-	return files, nil
+	return DecodeRelationMap(body), nil
 }

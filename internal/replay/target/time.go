@@ -76,6 +76,25 @@ func parseTime(text string, s *conf.Settings, now time.Time) (time.Time, error) 
 		return time.Time{}, errors.New("the server does not take this word for a recovery target")
 	}
 	local, localErr := configuredZone(s)
+	return readTime(rest, s, local, localErr, now)
+}
+
+var startsWithClock = regexp.MustCompile(`^\d{1,2}:\d\d[\d:.]*\s*([ap]m)?\s*([-+][\d:]+|[a-z][-+/\w]*)?$`)
+
+// ParseMoment reads a time as Parse does, but in now's zone unless it names one. A time
+// of day alone is today's.
+func ParseMoment(text string, now time.Time) (time.Time, error) {
+	rest := strings.ToLower(strings.TrimSpace(text))
+	if len(rest) > maxTimeLength {
+		return time.Time{}, errors.New("it is too long")
+	} else if startsWithClock.MatchString(rest) {
+		rest = "today " + rest
+	}
+	return readTime(rest, nil, now.Location(), nil, now)
+}
+
+// readTime reads text in lower case. localErr says why there is no local zone.
+func readTime(rest string, s *conf.Settings, local *time.Location, localErr error, now time.Time) (time.Time, error) {
 	m := moment{order: dateOrder(s), regional: regionalAbbreviations[s.String("timezone_abbreviations")]}
 	if localErr == nil {
 		m.now = now.In(local)

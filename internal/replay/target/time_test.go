@@ -176,3 +176,20 @@ func FuzzTime(f *testing.F) {
 		}
 	})
 }
+
+func TestParseMoment(t *testing.T) {
+	now := time.Date(2026, 3, 1, 0, 30, 0, 0, time.FixedZone("", 2*3600))
+	for text, want := range map[string]string{
+		"12:00": "2026-03-01T10:00:00Z", "1:02:03.5 PM": "2026-03-01T11:02:03.5Z", "12:00+05:30": "2026-03-01T06:30:00Z",
+		"yesterday 14:30": "2026-02-28T12:30:00Z", "2025-07-04": "2025-07-03T22:00:00Z", "2025-07-04T01:02:03Z": "2025-07-04T01:02:03Z",
+	} {
+		if got, err := ParseMoment(text, now); err != nil || got.UTC().Format(time.RFC3339Nano) != want {
+			t.Errorf("%q gives %v, %v; want %s", text, got.UTC(), err, want)
+		}
+	}
+	for _, text := range []string{"", "25:00", "12", "noon", strings.Repeat("1", 1000)} {
+		if got, err := ParseMoment(text, now); err == nil {
+			t.Errorf("%q gives %v", text, got)
+		}
+	}
+}
