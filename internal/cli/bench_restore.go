@@ -17,16 +17,19 @@ func benchRestoreCommand(a *app) *cobra.Command {
 		Short: "Time a restore by pgahead, and by a backup tool and PostgreSQL",
 		Long: `Have a backup tool make a repository of the shop workload: 1.5 GB of data and
 4 GB of WAL. Then time pgahead restore, and the tool's own restore with a tuned
-server, from that cold repository until the server accepts writes.
+server, from that cold repository until the server accepts writes. With --case table,
+time scan --lost-by, and that restore followed by COPY, on a small dropped table.
 
 The exit status is 1 if the two leave different bytes.`,
 		Example: `  pgahead bench restore --compress zstd,gzip --keep shop --html restore.html
   pgahead bench restore --keep shop --s3-delay 30ms
+  pgahead bench restore --keep shop --case table
   sudo pgahead bench restore --keep shop --volume gp3`,
 		Args: takes(),
 	}
 	var o restorebench.Options
 	flags := cmd.Flags()
+	flags.Var(namesValue(&o.Cases, restorebench.WholeCluster, restorebench.DroppedTable), "case", "what to restore: cluster, table or both (default cluster)")
 	flags.Var(namesValue(&o.Tools, restorebench.PgBackRest, restorebench.Barman), "tool", "pgbackrest, barman or both (default pgbackrest)")
 	flags.Var(namesValue(&o.Compressions, restorebench.Zstd, restorebench.Gzip), "compress", "zstd, gzip or both (default zstd)")
 	flags.Var(countValue(&o.Scale, 1, 20000), "scale", "the size, in units of 15 MB of data and 40 MB of WAL (default 100)")

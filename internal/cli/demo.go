@@ -23,7 +23,8 @@ func demoCommand(a *app) *cobra.Command {
 		Short: "Recover and restore a small built-in cluster; needs no PostgreSQL",
 		Long: `Unpack a small PostgreSQL 18 cluster whose server was killed, and recover it.
 Then restore its backup to the moment before an accidental DELETE. Each result
-is checked against digests of PostgreSQL's own.
+is checked against digests of PostgreSQL's own. Last, bring back just the deleted
+rows, with no restore.
 
 The exit status is 0 if the bytes are the same and 1 if they differ.`,
 		Example: `  pgahead demo --keep shop
@@ -62,6 +63,7 @@ func (a *app) reportDemo(r demo.Result, kept string) error {
 			"accident": undone.Accident, "end_lsn": undone.End, "records": undone.Records, "seconds": undone.Elapsed.Seconds(),
 			"digests": undone.Digests, "differences": append([]diff.Difference{}, undone.Differences...),
 		},
+		"lost": map[string]any{"rows": len(r.Lost.Rows), "seconds": r.Lost.Elapsed.Seconds()},
 	}, func(w io.Writer) {
 		fmt.Fprintf(w, "Unpacked a PostgreSQL 18 cluster that was killed with kill -9.\n")
 		fmt.Fprintf(w, "Before: %s from PostgreSQL's own recovery of it.\n", units.Count(len(r.Before), "difference"))
@@ -71,6 +73,8 @@ func (a *app) reportDemo(r demo.Result, kept string) error {
 		fmt.Fprintf(w, "Before the crash, transaction %d had deleted %s by accident.\n", undone.Accident.XID, units.Count(undone.Accident.Rows, "order"))
 		fmt.Fprintf(w, "Restored the cluster's backup to %s, just before that, in %.2f s.\n", undone.Accident.Before, undone.Elapsed.Seconds())
 		printDemoCheck(w, undone.Differences, undone.Digests)
+		fmt.Fprintf(w, "The rows alone need no restore: scan --repo PATH -d postgres orders --lost-by %d\n", undone.Accident.XID)
+		fmt.Fprintf(w, "Brought back all %s in %.2f s, ready for COPY. The first:\n%s\n", units.Number(len(r.Lost.Rows)), r.Lost.Elapsed.Seconds(), r.Lost.Rows[0])
 		if kept != "" {
 			fmt.Fprintf(w, "The recovered cluster is in %s. PostgreSQL 18 can open it, as user postgres, and so can pgahead scan and verify.\n", quote.Printable(kept))
 		} else {

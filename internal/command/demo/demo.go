@@ -48,10 +48,12 @@ type Result struct {
 	Digests       int // files, directories and counters compared
 
 	Restored Restored
+	Lost     Lost
 }
 
 // Run unpacks the cluster in o.DataDir, which must be new or empty, recovers it and
 // checks it. It then restores the backup to just before an accident, and checks that.
+// Last it takes just the deleted rows out of the backup and its WAL.
 // All but a DataDir is in a temporary directory.
 func Run(ctx context.Context, o recovery.Options) (r Result, err error) {
 	engine, err := aio.New(o.IO)
@@ -75,7 +77,10 @@ func Run(ctx context.Context, o recovery.Options) (r Result, err error) {
 	if err != nil {
 		return r, err
 	}
-	r.Restored, err = undoAccident(ctx, backup, filepath.Join(scratch, "restored"))
+	if r.Restored, err = undoAccident(ctx, backup, filepath.Join(scratch, "restored")); err != nil {
+		return r, err
+	}
+	r.Lost, err = bringBack(ctx, backup, r.Restored.Accident)
 	return r, err
 }
 

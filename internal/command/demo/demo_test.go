@@ -55,13 +55,20 @@ func TestRestoreBringsBackTheDeletedOrders(t *testing.T) {
 	if got := c.Value("select (count(*), count(*) filter (where status = 'shipped')) from orders"); got != "(20000,3000)" {
 		t.Errorf("orders, and those shipped: %s", got)
 	}
+	var want strings.Builder
+	if _, err := c.Connect("postgres").PgConn().CopyTo(t.Context(), &want, "copy (select * from orders where customer < 25 order by ctid) to stdout"); err != nil {
+		t.Fatal(err)
+	}
+	if lost, err := bringBack(t.Context(), backup, r.Accident); err != nil || strings.Join(lost.Rows, "") != want.String() {
+		t.Errorf("the %d lost rows are not the server's: %v", len(lost.Rows), err)
+	}
 }
 
 func TestCommandNeedsNoServerAndLeavesNothing(t *testing.T) {
 	scratch := pgtest.Dir(t)
 	cmd := pgtest.Command(t, "demo")
 	cmd.Env = []string{"TMPDIR=" + scratch}
-	if out := pgtest.Capture(t, cmd); out.Status != 0 || strings.Count(out.Stdout, "same bytes") != 2 {
+	if out := pgtest.Capture(t, cmd); out.Status != 0 || strings.Count(out.Stdout, "same bytes") != 2 || !strings.Contains(out.Stdout, "--lost-by") {
 		t.Errorf("%+v", out)
 	}
 	if left, _ := os.ReadDir(scratch); len(left) > 0 {

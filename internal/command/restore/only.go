@@ -77,9 +77,7 @@ func (l *Layout) pick(ctx context.Context, cluster *scan.Cluster) (picked []wal.
 		}
 		relations := slices.Collect(maps.Values(cat.Relations))
 		if db.OID != named.OID || len(l.Only) > 0 {
-			relations = slices.DeleteFunc(relations, func(rel *catalog.Relation) bool {
-				return !rel.IsSystem() || db.OID == named.OID && (rel.OID == largeObjects || rel.OID == largeObjectIndex)
-			})
+			relations = slices.DeleteFunc(relations, func(rel *catalog.Relation) bool { return !comesAlong(rel, db.OID == named.OID) })
 		}
 		if db.OID == named.OID {
 			tables, err := pickTables(ctx, cat, l.Only)
@@ -99,8 +97,17 @@ func (l *Layout) pick(ctx context.Context, cluster *scan.Cluster) (picked []wal.
 	return picked, named.OID, err
 }
 
+// comesAlong reports whether a relation is restored though nobody has named it. From
+// PostgreSQL 18 on, pg_dump reads all of a database's sequences for any one table.
+func comesAlong(rel *catalog.Relation, inNamedDatabase bool) bool {
+	if !inNamedDatabase {
+		return rel.IsSystem()
+	}
+	return rel.Kind == catalog.Sequence || rel.IsSystem() && rel.OID != largeObjects && rel.OID != largeObjectIndex
+}
+
 // pickTables returns the named tables with their partitions and heirs, and the TOAST
-// tables, indexes and sequences of all of those.
+// tables and indexes of all of those.
 func pickTables(ctx context.Context, cat *catalog.Catalog, names []string) (all []*catalog.Relation, err error) {
 	for _, name := range names {
 		table, err := cat.Lookup(name)
@@ -121,8 +128,7 @@ func pickTables(ctx context.Context, cat *catalog.Catalog, names []string) (all 
 			all = slices.Concat(all, rel.WithToast(), rel.Indexes)
 		}
 	}
-	sequences, err := cat.Sequences(ctx, all)
-	return append(all, sequences...), err
+	return all, nil
 }
 
 // choose returns the files that a layout asks for, and with a set those that they were copied from.

@@ -97,16 +97,14 @@ func (r *run) longestChain() int64 {
 
 // destinationOf returns where a row was moved, or nil if that is outside the table or unknown.
 func (w *worker) destinationOf(from *part, id tuple.ID) (*part, tuple.ID) {
-	m := w.request.Loss.Trail.moves[rowPlace{from.rel.Files, id}]
-	if m == nil {
-		w.unfollowed.Add(1)
-		return nil, id
-	}
-	for _, to := range m.to {
-		if p := w.partIn(to.files); p != nil && p != from {
-			return p, to.id
+	if m := w.request.Loss.Trail.moves[rowPlace{from.rel.Files, id}]; m != nil {
+		for _, to := range m.to {
+			if p := w.partIn(to.files); p != nil && p != from {
+				return p, to.id
+			}
 		}
 	}
+	w.unfollowed.Add(1)
 	return nil, id
 }
 

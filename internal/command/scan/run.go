@@ -26,7 +26,7 @@ type Result struct {
 	SkippedRows  int64 // apart from those on skipped pages
 	SkippedParts int64 // partitions or heirs that are lost, or may be
 	// OtherLost counts the rows of a Loss that are not of the kind asked for, and Unfollowed
-	// those that count as updated because their move to another partition is not in the Trail.
+	// those that count as updated because their move to another partition cannot be followed.
 	OtherLost, Unfollowed int64
 
 	// What was read, by what it belongs to. Catalog counts from Open on.

@@ -41,7 +41,6 @@ const (
 	pgProc      OID = 1255
 	pgClass     OID = 1259
 	pgDatabase  OID = 1262
-	pgAttrdef   OID = 2604
 	pgDepend    OID = 2608
 	pgIndex     OID = 2610
 	pgInherits  OID = 2611
@@ -57,8 +56,7 @@ const (
 
 // catalogNames has those that are read by column name.
 var catalogNames = map[OID]string{
-	pgAttrdef: "pg_attrdef",
-	pgType:    "pg_type", pgProc: "pg_proc", pgClass: "pg_class", pgDepend: "pg_depend", pgIndex: "pg_index", pgInherits: "pg_inherits",
+	pgType: "pg_type", pgProc: "pg_proc", pgClass: "pg_class", pgDepend: "pg_depend", pgIndex: "pg_index", pgInherits: "pg_inherits",
 	pgNamespace: "pg_namespace", pgOpclass: "pg_opclass", pgCollation: "pg_collation", pgEnum: "pg_enum", pgRange: "pg_range",
 }
 

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"context"
 	"maps"
 	"slices"
 )
@@ -31,30 +30,4 @@ func (r *Relation) WithToast() []*Relation {
 		return []*Relation{r}
 	}
 	return append([]*Relation{r, r.Toast}, r.Toast.Indexes...)
-}
-
-// Sequences returns the sequences that some tables own, or name in their columns' defaults.
-func (c *Catalog) Sequences(ctx context.Context, tables []*Relation) (sequences []*Relation, err error) {
-	wanted, defaults := map[OID]bool{}, map[OID]bool{}
-	for _, rel := range tables {
-		wanted[rel.OID] = true
-	}
-	if err := c.each(ctx, pgAttrdef, func(r *row) { defaults[r.oid("oid")] = wanted[r.oid("adrelid")] }); err != nil {
-		return nil, err
-	}
-	err = c.each(ctx, pgDepend, func(r *row) {
-		class, object, on := r.oid("classid"), r.oid("objid"), r.oid("refobjid")
-		var found *Relation
-		switch {
-		case r.oid("refclassid") != pgClass:
-		case class == pgClass && wanted[on]:
-			found = c.Relations[object]
-		case class == pgAttrdef && defaults[object]:
-			found = c.Relations[on]
-		}
-		if found != nil && found.Kind == Sequence {
-			sequences = append(sequences, found)
-		}
-	})
-	return sequences, err
 }

@@ -16,6 +16,7 @@ const s3Prefix = "pg"
 // A heat is all the contenders on one repository, under one set of conditions.
 type heat struct {
 	*experiment
+	goal        Case
 	repository  *repository
 	s3          *pgserver.S3 // nil if the repository is read from its folder
 	stored      string       // the files that are read, by a contender or by the S3 server
@@ -48,7 +49,12 @@ func (e *experiment) measure(ctx context.Context, r *repository) (err error) {
 	}
 	return e.lab.EachReadAhead(func(kB int) error {
 		h.readAheadKB = kB
-		return h.run(ctx)
+		for _, h.goal = range e.Cases {
+			if err := h.run(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 

@@ -1,5 +1,6 @@
 // Package restorebench times restores: pgahead, and a backup tool followed by
-// PostgreSQL, each take one cold repository to the point where the server accepts writes.
+// PostgreSQL, each take one cold repository to the point where the server accepts writes,
+// or where the rows of a dropped table are out.
 //
 // The real tool makes the repository, from package shop's workload. Every contender
 // runs as child processes, and their results are compared byte for byte.
@@ -28,10 +29,20 @@ const (
 	Gzip Compression = "gzip"
 )
 
+// A Case is what the contenders get out of a repository.
+type Case string
+
+// The cases.
+const (
+	WholeCluster Case = "cluster"
+	DroppedTable Case = "table"
+)
+
 // Options choose the experiment. Each list is swept, and has a default.
 type Options struct {
 	bench.Options
 
+	Cases        []Case
 	Tools        []Tool
 	Compressions []Compression
 	Scale        int
@@ -46,9 +57,10 @@ type Options struct {
 
 // complete fills in the defaults and refuses what makes no sense.
 func (o *Options) complete() (err error) {
+	bench.OrDefault(&o.Cases, WholeCluster)
 	bench.OrDefault(&o.Tools, PgBackRest)
 	bench.OrDefault(&o.Compressions, Zstd)
-	o.Tools, o.Compressions = distinct(o.Tools), distinct(o.Compressions)
+	o.Cases, o.Tools, o.Compressions = distinct(o.Cases), distinct(o.Tools), distinct(o.Compressions)
 	o.Scale = cmp.Or(o.Scale, shop.DefaultScale)
 	switch {
 	case len(o.PGBin) > 1:
@@ -138,7 +150,11 @@ func Run(ctx context.Context, o Options) (*report.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &experiment{Options: o, lab: lab, report: lab.Report("Restore: time from a cold repository until the server accepts writes")}
+	var goals []string
+	for _, c := range o.Cases {
+		goals = append(goals, map[Case]string{WholeCluster: "the server accepts writes", DroppedTable: "a dropped table's rows are out"}[c])
+	}
+	e := &experiment{Options: o, lab: lab, report: lab.Report("Restore: time from a cold repository until " + strings.Join(goals, ", or "))}
 	err = lab.Finish(ctx, e.run(ctx))
 	if len(e.report.Tables) == 0 {
 		return nil, err
@@ -151,8 +167,11 @@ func Run(ctx context.Context, o Options) (*report.Report, error) {
 }
 
 func (e *experiment) run(ctx context.Context) error {
-	if err := e.lab.Child(ctx, "restore", append(e.flags(), "--help")...).Check(); err != nil {
-		return err
+	for _, c := range e.Cases {
+		command := map[Case]string{WholeCluster: "restore", DroppedTable: "scan"}[c]
+		if err := e.lab.Child(ctx, command, append(e.flags(), "--help")...).Check(); err != nil {
+			return err
+		}
 	}
 	repositories, err := e.repositories(ctx)
 	if err != nil || e.PrepareOnly {

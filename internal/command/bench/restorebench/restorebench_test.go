@@ -22,21 +22,25 @@ func TestBothRestoreAKeptRepository(t *testing.T) {
 	if out := pgtest.Pgahead(t, tiny(t, dir, "--keep", keep, "--prepare")...); out.Status != 0 || !strings.Contains(out.Stderr, "generating") {
 		t.Fatalf("%+v", out)
 	}
-	out := pgtest.Pgahead(t, tiny(t, dir, "--keep", keep, "--json")...)
+	out := pgtest.Pgahead(t, tiny(t, dir, "--keep", keep, "--case", "cluster,table", "--json")...)
 	type estimate struct{ Mean float64 }
 	var report struct {
 		Results []struct {
 			Ready    estimate `json:"ready_seconds"`
 			Speedup  estimate
-			Same     bool  `json:"same_bytes"`
-			WALBytes int64 `json:"wal_bytes"`
+			Space    estimate `json:"temp_bytes"`
+			Same     bool     `json:"same_bytes"`
+			WALBytes int64    `json:"wal_bytes"`
 		}
 	}
-	if err := json.Unmarshal([]byte(out.Stdout), &report); err != nil || out.Status != 0 || len(report.Results) != 2 || strings.Contains(out.Stderr, "generating") {
+	if err := json.Unmarshal([]byte(out.Stdout), &report); err != nil || out.Status != 0 || len(report.Results) != 4 || strings.Contains(out.Stderr, "generating") {
 		t.Fatalf("%v: %+v", err, out)
 	}
 	if own, peer := report.Results[0], report.Results[1]; !own.Same || own.Speedup.Mean != peer.Ready.Mean/own.Ready.Mean || own.WALBytes < 35<<20 || own.WALBytes > 48<<20 {
 		t.Errorf("%+v", report.Results)
+	}
+	if own, peer := report.Results[2], report.Results[3]; !own.Same || own.Space.Mean > 4<<20 || peer.Space.Mean < 30<<20 {
+		t.Errorf("the dropped table: %+v", report.Results[2:])
 	}
 
 	kept, _ := filepath.Glob(filepath.Join(keep, "*", "facts.json"))

@@ -33,12 +33,17 @@ func (h *heat) fields(entries []entry) []report.Field[entry] {
 	if h.S3 {
 		delay = h.S3Delay.Seconds()
 	}
+	space := "Temporary space"
+	if h.goal != DroppedTable {
+		space = ""
+	}
 	return []report.Field[entry]{
 		report.NewField("name", "Contender", report.Plain, func(e entry) any { return e.name }),
 		report.NewField("ready_seconds", "Ready", report.Seconds, func(e entry) any { return e.ready() }),
 		report.NewField("speedup", "Speed-up", report.Factor, against(func(base, e entry) any { return report.Ratio(base.ready(), e.ready()) })),
 		report.NewField("difference_seconds", "", report.Seconds, against(func(base, e entry) any { return report.Difference(e.ready(), base.ready()) })),
 		measured("server_seconds", "Server", report.Seconds, func(f figures) float64 { return f.server }),
+		measured("temp_bytes", space, report.Bytes, func(f figures) float64 { return f.space }),
 		measured("device_bytes_written", "Written", report.Bytes, func(f figures) float64 { return f.bytesWritten }),
 		measured("written_per_database", "Of database", report.Factor, func(f figures) float64 { return f.bytesWritten / float64(r.DatabaseBytes) }),
 		measured("pgahead_cpu_seconds", "pgahead's CPU", report.Seconds, func(f figures) float64 { return f.ownCPU }),
@@ -46,6 +51,7 @@ func (h *heat) fields(entries []entry) []report.Field[entry] {
 		report.NewField("same_bytes", "Same bytes", report.Plain, against(h.same)),
 		report.NewField("baseline", "", report.Plain, against(func(base, _ entry) any { return base.name })),
 		constant("workload", "shop"),
+		constant("case", h.goal),
 		constant("scale", h.Scale),
 		constant("tool", r.tool.name),
 		constant("compression", r.compression),
@@ -73,6 +79,9 @@ func (h *heat) same(base, e entry) any {
 
 func (h *heat) title() string {
 	title := fmt.Sprintf("shop, scale %d, %s, %s", h.Scale, h.repository.tool.name, h.repository.compression)
+	if h.goal == DroppedTable {
+		title += ", the dropped table"
+	}
 	if h.S3 {
 		title += fmt.Sprintf(", S3 with %v added", h.S3Delay)
 	}
@@ -90,7 +99,13 @@ func (h *heat) addTable(entries []entry) {
 }
 
 func (e *experiment) addNotes() {
-	e.report.Notef("Tuned is %s. pgahead's time includes starting that server.", strings.Join(bench.Tuned(true), " "))
+	e.report.Notef("Tuned is %s.", strings.Join(bench.Tuned(true), " "))
+	if slices.Contains(e.Cases, WholeCluster) {
+		e.report.Notef("For a whole cluster, pgahead's time includes starting that server.")
+	}
+	if slices.Contains(e.Cases, DroppedTable) {
+		e.report.Notef("For the dropped table, pgahead runs scan --lost-by and starts no server. Temporary space is the largest of samples.")
+	}
 	if e.S3 {
 		e.report.Notef("The S3 server and the proxy before it run on the same cores as the contenders. Both contenders use HTTPS.")
 	}

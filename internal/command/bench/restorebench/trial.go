@@ -19,6 +19,7 @@ type figures struct {
 	ready        float64
 	server       float64 // from its start
 	bytesWritten float64 // to the device
+	space        float64 // the most that its directory was seen to take
 
 	// Of pgahead alone.
 	ownCPU, ownMemory float64
@@ -30,12 +31,12 @@ type trial struct {
 	figures
 	dir     string            // for all that it writes, on the storage under test
 	cluster *pgserver.Cluster // in dir; absent at first
-	printed []byte            // by pgahead
+	printed []byte            // the rows, if the case is a table
 }
 
 func (h *heat) newTrial() (t *trial, err error) {
 	unknown := math.NaN()
-	t = &trial{heat: h, figures: figures{unknown, unknown, unknown, unknown, unknown}}
+	t = &trial{heat: h, figures: figures{unknown, unknown, unknown, unknown, unknown, unknown}}
 	if t.dir, err = pgserver.MkdirTemp(h.lab.Dir, "trial-"); err != nil {
 		return nil, err
 	}
@@ -54,13 +55,18 @@ func (t *trial) time(ctx context.Context, run func(context.Context, *trial) erro
 	}
 	device := bench.DeviceOf(t.dir)
 	before, counted := device.Traffic()
+	peak := func() float64 { return t.space }
+	if t.goal == DroppedTable {
+		peak = watchSpace(t.dir)
+	}
 	start := time.Now()
-	if err := run(ctx, t); err != nil {
+	err := run(ctx, t)
+	t.ready = time.Since(start).Seconds()
+	if t.space = peak(); err != nil {
 		return err
 	}
-	t.ready = time.Since(start).Seconds()
 	// What a contender has left in the page cache counts as written.
-	err := t.lab.Volume.Uncapped(func() error { return bench.Sync(t.dir) })
+	err = t.lab.Volume.Uncapped(func() error { return bench.Sync(t.dir) })
 	if after, _ := device.Traffic(); counted {
 		t.bytesWritten = float64(after.Sub(before).BytesWritten)
 	}
