@@ -119,7 +119,7 @@ func (p *Plan) followFiles(part *part, changes classChanges) error {
 			part.emptied = true
 			return nil
 		case made == nil:
-			unknown = "and what it did next is not in the WAL after this backup"
+			unknown = "and what it did to the copy was not logged, or came before this backup"
 		case made.changed:
 			unknown = "and then deleted or updated rows of the copy, which cannot be traced to the old ones"
 		}

@@ -62,7 +62,7 @@ func (t *Trail) Observe(rec *wal.Record, ended *xact.Outcome) {
 	case rec.Rmgr == wal.Storage:
 		effects, _ := effect.AppendFiles(nil, rec, nil) // replay reports any error
 		for _, e := range effects {
-			if f := t.made[e.Relation]; e.Kind == effect.Create && len(effects) == 1 && f == nil {
+			if f := t.made[e.Relation]; e.Kind == effect.Create && e.Fork == wal.MainFork && len(effects) == 1 && f == nil {
 				t.made[e.Relation] = new(madeFile)
 			} else if e.Kind == effect.Truncate && f != nil {
 				f.emptied = true
