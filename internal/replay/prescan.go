@@ -65,7 +65,7 @@ func readAhead(ctx context.Context, cfg *Config, countPages bool) (*prescan, err
 
 func (s *prescan) note(rec *wal.Record) (err error) {
 	for i := range rec.Blocks {
-		if blk := &rec.Blocks[i]; s.forks != nil && effect.On(rec, blk) != effect.None {
+		if blk := &rec.Blocks[i]; s.forks != nil && effect.On(rec, blk) != effect.None && (s.cfg.Wants == nil || s.cfg.Wants(blk.Relation)) {
 			id := effect.ForkOf(blk)
 			if s.forks[id] == nil {
 				s.forks[id] = pageSet{}

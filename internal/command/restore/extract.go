@@ -201,6 +201,11 @@ func (e *Extraction) replay(ctx context.Context, a *attempt, sizes relset.Sizes)
 	return err
 }
 
+// skippable is damage that Subset.KeepDamaged would leave to the reader.
+type skippable struct{ error }
+
+func (s skippable) Unwrap() error { return s.error }
+
 // checkPages names the first damaged page of a needed relation.
 func (e *Extraction) checkPages(n needs) error {
 	for _, p := range e.damaged {
@@ -209,7 +214,8 @@ func (e *Extraction) checkPages(n needs) error {
 			if name != "" {
 				name = fmt.Sprintf(" (%s)", name)
 			}
-			return failure.DamagedBackup.Mark(repo.Damaged("the backup "+e.Backup.Label, "has a damaged page that the WAL does not overwrite, block %d of %s%s: %s", p.Block, p.File, name, p.Reason))
+			err := repo.Damaged("the backup "+e.Backup.Label, "has a damaged page that the WAL does not overwrite, block %d of %s%s: %s", p.Block, p.File, name, p.Reason)
+			return failure.DamagedBackup.Mark(skippable{err})
 		}
 	}
 	return nil

@@ -158,6 +158,7 @@ func (l *Layout) wants() func(wal.Relation) bool {
 
 // resolve replays the catalogs in a scratch destination, and sets the Choice and the backup.
 func (req *Request) resolve(ctx context.Context, to *destination, measure bool) (err error) {
+	req.Note("replaying the catalogs first, to find the files")
 	j := &job{req: &Request{Options: req.Options}, to: to}
 	e := &Extraction{job: j, subset: &Subset{Database: req.keepsCatalogs, Sizes: measure}}
 	defer func() { err = errors.Join(err, e.closeCluster(), to.stopCommitting()) }()

@@ -38,7 +38,9 @@ func ExtractTable(ctx context.Context, o Options, r *scan.Request, keepDamaged b
 		}
 	}
 	e, err := Extract(ctx, o, s)
-	if r.Loss == nil {
+	if _, ok := errors.AsType[skippable](err); ok {
+		return nil, fmt.Errorf("%w\nTo print the rows that can be read, add --skip-damaged", err)
+	} else if r.Loss == nil {
 		return e, err
 	} else if err != nil {
 		return nil, explainLoss(err, goal.XID)
