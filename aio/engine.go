@@ -54,7 +54,7 @@ func New(c Config) (*Engine, error) {
 // Close waits for operations in flight and stops the engine. Later operations
 // fail with ErrClosed. Files must still be closed, before or afterwards.
 func (e *Engine) Close() error {
-	if !e.inFlight.close() {
+	if !e.inFlight.close(e.ring) {
 		return nil
 	}
 	var err error
@@ -202,12 +202,15 @@ func (g *gate) enter() bool {
 
 func (g *gate) leave() { g.users.Done() }
 
-// close keeps new users out, waits for the others, and reports whether the gate was open.
-func (g *gate) close() bool {
+// close keeps new users out, waits for the others, whose I/O may be in r, and
+// reports whether the gate was open.
+func (g *gate) close(r *ring) bool {
 	g.mu.Lock()
 	wasOpen := !g.closed
 	g.closed = true
 	g.mu.Unlock()
+	r.sleep()
+	defer r.awake()
 	g.users.Wait()
 	return wasOpen
 }

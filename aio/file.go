@@ -120,7 +120,7 @@ func (f *File) NoReadAhead() { adviseNoReadAhead(f.fd) }
 
 // Close waits for the file's operations in flight and closes it. It does not sync.
 func (f *File) Close() error {
-	if f.inFlight.close() {
+	if f.inFlight.close(f.engine.ring) {
 		f.mu.Lock()
 		if f.directFD >= 0 {
 			f.engine.directs.remove(f)

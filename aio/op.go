@@ -49,6 +49,7 @@ type Op struct {
 	Finish func(*Op) error
 
 	progress
+	inRing  atomic.Bool // the kernel has it, or its completion has yet to be collected
 	done    atomic.Bool
 	pending sync.WaitGroup
 }
@@ -90,7 +91,12 @@ func (op *Op) Wait() (n int, err error) {
 		op.engine.performHere(op)
 	default:
 		start := time.Now()
-		op.pending.Wait()
+		ring := op.engine.ring
+		if ring.lead(op); !op.done.Load() {
+			ring.sleep()
+			op.pending.Wait()
+			ring.awake()
+		}
 		op.blocked(start)
 	}
 	op.pending.Wait()

@@ -20,7 +20,11 @@ const (
 
 // ring is the IOUring method. Any goroutine submits. Any goroutine that asks
 // after an operation also collects all completions, so a busy program needs no
-// thread switch; the reaper collects them when nobody asks.
+// thread switch. One that waits alone leads: it mutes the reaper, sleeps in the
+// kernel and collects for itself. Any other sleeps in Go and relies on the reaper.
+//
+// The reaper stays muted until somebody needs it, so whatever blocks until an
+// operation completes must do so between sleep and awake.
 //
 // The ring does only the first transfer of an operation. The rare rest (after a
 // short transfer, an interruption, or a cancellation because the submitting
@@ -32,6 +36,10 @@ type ring struct {
 
 	submitting sync.Mutex // guards the submission queue
 	reaping    sync.Mutex // guards the completion queue
+
+	waiting        sync.Mutex // guards the next two lines
+	sleepers       int
+	leading, muted bool
 
 	mu    sync.Mutex
 	slots [ringSlots]slot
@@ -58,9 +66,7 @@ func newRing(e *Engine) (*ring, error) {
 	r.reaper.Go(func() {
 		kernel.Watch(func() {
 			e.counters.wakeups.Add(1)
-			r.reaping.Lock()
-			defer r.reaping.Unlock()
-			r.reap()
+			r.collect()
 		})
 	})
 	return r, nil
@@ -69,6 +75,9 @@ func newRing(e *Engine) (*ring, error) {
 func (r *ring) close() error {
 	r.kernel.Unwatch()
 	r.reaper.Wait()
+	r.waiting.Lock()
+	r.muted = false // so that a late sleep leaves the kernel alone
+	r.waiting.Unlock()
 	r.reaping.Lock()
 	defer r.reaping.Unlock()
 	r.submitting.Lock()
@@ -119,6 +128,7 @@ func (r *ring) stage(op *Op) bool {
 		request.Async = !s.route.direct && (op.nextLength() >= asyncBytes || ringSlots-len(r.free) >= asyncDepth)
 	}
 	s.op, r.free = op, r.free[:len(r.free)-1]
+	op.inRing.Store(true)
 	r.kernel.Stage(request)
 	return true
 }
@@ -128,10 +138,72 @@ func (r *ring) vacate(index uint32) (*Op, route) {
 	defer r.mu.Unlock()
 	s := &r.slots[index]
 	op, route := s.op, s.route
+	op.inRing.Store(false)
 	clear(s.iov)
 	*s = slot{iov: s.iov[:0]}
 	r.free = append(r.free, index)
 	return op, route
+}
+
+// lead collects completions until op has left the ring, unless somebody else is
+// waiting. It may return before op is complete.
+func (r *ring) lead(op *Op) {
+	if r == nil || r.engine.config.FinishInWorker { // which should not wait for a waiter
+		return
+	}
+	r.waiting.Lock()
+	if r.leading || r.sleepers > 0 || !op.inRing.Load() {
+		r.waiting.Unlock()
+		return
+	}
+	if r.leading = true; !r.muted {
+		r.muted = true
+		r.kernel.Mute(true)
+	}
+	r.waiting.Unlock()
+
+	r.reaping.Lock()
+	defer r.reaping.Unlock()
+	for r.reap(); op.inRing.Load() && r.kernel.Await() == nil; {
+		r.reap()
+	}
+	r.waiting.Lock()
+	r.leading = false
+	r.waiting.Unlock()
+	r.reap() // for whoever has gone to sleep meanwhile
+}
+
+// sleep sees to it that completions are collected until awake is called. The
+// caller must hold no file's lock.
+func (r *ring) sleep() {
+	if r == nil {
+		return
+	}
+	r.waiting.Lock()
+	r.sleepers++
+	unheard := r.muted && !r.leading
+	if r.muted {
+		r.muted = false
+		r.kernel.Mute(false)
+	}
+	r.waiting.Unlock()
+	if unheard {
+		r.collect()
+	}
+}
+
+func (r *ring) awake() {
+	if r != nil {
+		r.waiting.Lock()
+		r.sleepers--
+		r.waiting.Unlock()
+	}
+}
+
+func (r *ring) collect() {
+	r.reaping.Lock()
+	defer r.reaping.Unlock()
+	r.reap()
 }
 
 // poll collects completions, unless somebody else is doing so.

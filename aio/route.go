@@ -53,11 +53,23 @@ func (f *File) acquire(op *Op, aligned, block bool) (r route, ok bool) {
 			return r, false
 		}
 		f.bufferedWrites++
-		for f.directWrites > 0 {
-			f.drained.Wait()
+		if f.directWrites > 0 {
+			f.awaitDirectWrites()
 		}
 	}
 	return r, true
+}
+
+// awaitDirectWrites returns when none is in flight. The caller holds f.mu, and has
+// counted its buffered write, so that no more start.
+func (f *File) awaitDirectWrites() {
+	f.mu.Unlock()
+	f.engine.ring.sleep()
+	defer f.engine.ring.awake()
+	f.mu.Lock()
+	for f.directWrites > 0 {
+		f.drained.Wait()
+	}
 }
 
 func (f *File) release(r route) {

@@ -48,5 +48,8 @@ type ring struct{}
 func newRing(*Engine) (*ring, error) { return nil, errors.New("io_uring exists only on Linux") }
 
 func (*ring) submit(ops []*Op) []*Op { return ops }
+func (*ring) lead(*Op)               {}
+func (*ring) sleep()                 {}
+func (*ring) awake()                 {}
 func (*ring) poll()                  {}
 func (*ring) close() error           { return nil }

@@ -42,11 +42,15 @@ func (c Completion) Result() (int, error) {
 }
 
 // A Ring is an io_uring instance. One goroutine at a time may use Stage and
-// Submit, and one at a time Next. Close excludes both.
+// Submit, and one at a time Await and Next. Close excludes them, and Mute.
 type Ring struct {
 	fd            int
-	file          *os.File // fd, known to Go's poller
-	rings, shared []byte   // the two mappings
+	rings, shared []byte // the two mappings
+
+	// Go's poller knows the ring through an epoll instance of its own, in which it
+	// can be muted. The file holds that descriptor.
+	epoll int
+	file  *os.File
 
 	sqHead, sqTail, cqHead, cqTail *atomic.Uint32
 	submissions                    []submission
@@ -56,35 +60,41 @@ type Ring struct {
 
 // New makes a ring on which batch requests can be staged at a time, and depth
 // be in flight. The caller keeps to both. Its error gives the likely cause.
-func New(batch, depth int) (*Ring, error) { return newRing(batch, depth, true) }
-
-// NewUnwatched is New for a caller that uses Await and never Watch. Its
-// completions wake no other thread.
-func NewUnwatched(batch, depth int) (*Ring, error) { return newRing(batch, depth, false) }
-
-func newRing(batch, depth int, watched bool) (*Ring, error) {
+func New(batch, depth int) (*Ring, error) {
 	p := params{flags: setupCQSize, cqEntries: uint32(max(depth, batch))}
 	fd, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, uintptr(batch), uintptr(unsafe.Pointer(&p)), 0)
 	if errno != 0 {
 		return nil, explain(errno)
 	}
-	// A file that is non-blocking when it is made joins the poller.
-	err := unix.SetNonblock(int(fd), watched)
-	r := &Ring{fd: int(fd), file: os.NewFile(fd, "io_uring")}
-	if err == nil && watched {
-		err = r.file.SetReadDeadline(time.Time{}) // fails if the poller refused it
-	}
-	if err == nil {
-		err = r.attach(&p)
-	}
+	r := &Ring{fd: int(fd)}
+	err := r.attach(&p)
 	if err == nil {
 		err = r.probe()
+	}
+	if err == nil {
+		err = r.joinPoller()
 	}
 	if err != nil {
 		r.Close()
 		return nil, explain(err)
 	}
 	return r, nil
+}
+
+func (r *Ring) joinPoller() (err error) {
+	if r.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return err
+	}
+	// A file that is non-blocking when it is made joins the poller.
+	err = unix.SetNonblock(r.epoll, true)
+	r.file = os.NewFile(uintptr(r.epoll), "io_uring")
+	if err == nil {
+		err = r.file.SetReadDeadline(time.Time{}) // fails if the poller refused it
+	}
+	if err == nil {
+		err = unix.EpollCtl(r.epoll, unix.EPOLL_CTL_ADD, r.fd, &unix.EpollEvent{Events: unix.EPOLLIN})
+	}
+	return err
 }
 
 func (r *Ring) attach(p *params) (err error) {
@@ -196,10 +206,14 @@ func (r *Ring) enter() error {
 	}
 }
 
-// Await blocks the thread until there is a completion, or a signal comes.
-func (r *Ring) Await() {
+// Await blocks the thread until there is a completion, or a signal comes. Nobody
+// else may call Next meanwhile, or it could wait for one that has been taken.
+func (r *Ring) Await() error {
 	const getEvents = 1
-	_, _, _ = unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), 0, 1, getEvents, 0, 0)
+	if _, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), 0, 1, getEvents, 0, 0); errno != 0 && errno != unix.EINTR {
+		return errno
+	}
+	return nil
 }
 
 // Next takes a completion if there is one. It makes no system call.
@@ -225,12 +239,26 @@ func (r *Ring) Watch(drain func()) {
 	}
 }
 
+// Mute says whether completions are kept from Watch, so that they wake no thread. Watch
+// may never hear of those that came while it was muted.
+func (r *Ring) Mute(muted bool) {
+	event := unix.EpollEvent{Events: unix.EPOLLIN}
+	if muted {
+		event.Events = 0
+	}
+	// Changing an entry allocates nothing, and fails only for a wrong argument.
+	_ = unix.EpollCtl(r.epoll, unix.EPOLL_CTL_MOD, r.fd, &event)
+}
+
 // Unwatch makes Watch return, now or when it is next called.
 func (r *Ring) Unwatch() { _ = r.file.SetReadDeadline(time.Unix(1, 0)) }
 
 // Close frees the ring. No request may be in flight.
 func (r *Ring) Close() error {
-	err := r.file.Close()
+	err := unix.Close(r.fd)
+	if r.file != nil {
+		err = errors.Join(err, r.file.Close())
+	}
 	for _, mapping := range [][]byte{r.rings, r.shared} {
 		if mapping != nil {
 			err = errors.Join(err, unix.Munmap(mapping))

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,11 @@ import (
 func (f *File) driveRing(ctx context.Context, t *trial) (err error) {
 	runtime.LockOSThread() // the kernel completes a read in the thread that started it
 	defer runtime.UnlockOSThread()
-	ring, err := uring.NewUnwatched(1, max(t.Depth, 2))
+	ring, err := uring.New(1, max(t.Depth, 2))
 	if err != nil {
 		return err
 	}
+	ring.Mute(true)
 	defer func() { err = errors.Join(err, ring.Close()) }()
 	fd, vectors, inFlight := int(f.direct.Fd()), make([]unix.Iovec, t.Depth), 0
 	defer runtime.KeepAlive(vectors)
@@ -44,7 +46,7 @@ func (f *File) driveRing(ctx context.Context, t *trial) (err error) {
 	for inFlight > 0 {
 		c, ok := ring.Next()
 		if !ok {
-			ring.Await()
+			err = cmp.Or(err, ring.Await())
 			continue
 		}
 		inFlight--
