@@ -19,6 +19,7 @@ type Engine struct {
 	ring     *ring    // nil unless the method is IOUring
 	throttle *throttle
 	directs  directSet
+	advice   adviceSizes
 	inFlight gate
 	counters counters
 }
@@ -145,6 +146,9 @@ func (e *Engine) admit(ctx context.Context, op *Op) bool {
 
 // dispatch hands admitted operations to the method.
 func (e *Engine) dispatch(ops []*Op) {
+	for _, op := range ops {
+		op.announce()
+	}
 	if e.ring != nil && e.config.Concurrency != Synchronous {
 		ops = e.ring.submit(ops)
 	}
@@ -166,6 +170,7 @@ func (e *Engine) dispatch(ops []*Op) {
 // performHere does op in the issuer, which counts as a wait.
 func (e *Engine) performHere(op *Op) {
 	start := time.Now()
+	op.announce()
 	op.perform()
 	op.blocked(start)
 	op.complete()
@@ -176,9 +181,7 @@ func (e *Engine) performHere(op *Op) {
 // file or the engine does not wait for it.
 func (e *Engine) postpone(op *Op) {
 	if !op.wantsDirect() {
-		for at := op.moved; at < op.length; at += e.config.CombineLimit {
-			adviseWillNeed(op.File.fd, op.Offset+int64(at), min(op.length-at, e.config.CombineLimit))
-		}
+		op.advise(e.config.CombineLimit)
 	}
 	op.postponed = true
 	op.leave()

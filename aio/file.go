@@ -25,6 +25,11 @@ type File struct {
 	syncing     sync.Mutex
 	syncFailure atomic.Pointer[error] // the first
 
+	advice struct {
+		once sync.Once
+		size int
+	}
+
 	routes
 	refusesDirect atomic.Bool
 	noCachestat   atomic.Bool

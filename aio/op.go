@@ -63,11 +63,12 @@ type progress struct {
 	err    error
 	waited time.Duration
 
-	buffered  bool // the data is in the page cache, or on its way there
-	postponed bool // the waiter is to do the I/O
-	synced    bool // an Fsync has succeeded
-	finished  bool // Finish has run
-	once      bool // stop after one transfer, and leave its error as it is
+	buffered    bool // the data is in the page cache, or on its way there
+	unannounced bool // a buffered read that the kernel has to be advised of
+	postponed   bool // the waiter is to do the I/O
+	synced      bool // an Fsync has succeeded
+	finished    bool // Finish has run
+	once        bool // stop after one transfer, and leave its error as it is
 }
 
 // Wait blocks until the operation is complete and returns the bytes moved. A

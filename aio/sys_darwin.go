@@ -36,6 +36,8 @@ func reopenDirect(f *File) (int, error) {
 
 func adviseWillNeed(int, int64, int) {}
 
+func neededAdvice(uint64) int { return 0 }
+
 func adviseNoReadAhead(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_RDAHEAD, 0) }
 
 func adviseHugePages([]byte) {}

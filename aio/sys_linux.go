@@ -1,8 +1,10 @@
 package aio
 
 import (
+	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -121,6 +123,24 @@ func reopenDirect(f *File) (int, error) {
 // adviseWillNeed starts reading a range into the page cache. It is only advice.
 func adviseWillNeed(fd int, offset int64, length int) {
 	_ = unix.Fadvise(fd, offset, int64(length), unix.FADV_WILLNEED)
+}
+
+// neededAdvice returns the largest request of a block device that has no read-ahead,
+// and 0 for any other device.
+func neededAdvice(device uint64) int {
+	for _, queue := range []string{"queue", "../queue"} { // a partition uses its disk's
+		setting := func(name string) (int, error) {
+			text, _ := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/%s/%s", unix.Major(device), unix.Minor(device), queue, name))
+			return strconv.Atoi(strings.TrimSpace(string(text)))
+		}
+		if kB, err := setting("read_ahead_kb"); err == nil && kB > 0 {
+			break
+		} else if err == nil {
+			kB, _ = setting("max_sectors_kb")
+			return max(kB<<10, SmallestCombineLimit)
+		}
+	}
+	return 0
 }
 
 func adviseNoReadAhead(fd int) { _ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM) }

@@ -129,7 +129,10 @@ func (e *Engine) takeFromCache(op *Op) bool {
 		}
 		op.buffered, known = true, state == resident
 	}
-	if op.finishesInWorker() {
+	if !known && op.File.adviceSize() > 0 {
+		op.unannounced = op.File.residency(op.Offset, op.length) != resident
+	}
+	if op.unannounced || op.finishesInWorker() {
 		return false
 	}
 	var space [maxVectors]unix.Iovec

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/command/bench/volume"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
@@ -76,6 +77,14 @@ func TestCappedVolume(t *testing.T) {
 		if device.ReadAheadKB() != kB || cold.BytesRead < size || warm.BytesRead != 0 || (cold.Reads > 100) != (kB == 0) {
 			t.Errorf("read-ahead %d, set to %d: cold %+v, warm %+v", device.ReadAheadKB(), kB, cold, warm)
 		}
+		for _, method := range []aio.Method{aio.Sync, aio.Worker, aio.Auto} {
+			must(t, Cold(lab.Dir))
+			before, _ := device.Traffic()
+			readBuffered(t, method, file, size)
+			if after, _ := device.Traffic(); after.Sub(before).BytesRead < size || after.Sub(before).Reads > 40 {
+				t.Errorf("read-ahead %d: the %v method made %+v", kB, method, after.Sub(before))
+			}
+		}
 		return nil
 	}))
 	if !slices.Equal(tried, o.ReadAheadKB) {
@@ -86,6 +95,17 @@ func TestCappedVolume(t *testing.T) {
 	if left, _ := os.ReadDir(o.Dir); len(left) > 0 || strings.Contains(string(mounts)+device.read("loop/backing_file"), o.Dir) {
 		t.Errorf("left %v, a mount or a device", left)
 	}
+}
+
+func readBuffered(t *testing.T, method aio.Method, path string, size int) {
+	engine, err := aio.New(aio.Config{Method: method, Direct: aio.DirectOff, CombineLimit: aio.LargestCombineLimit})
+	must(t, err)
+	defer engine.Close()
+	f, err := engine.Open(path, os.O_RDONLY, 0)
+	must(t, err)
+	defer f.Close()
+	_, err = f.ReadAt(t.Context(), make([]byte, size), 0)
+	must(t, err)
 }
 
 func must(t *testing.T, err error) {
