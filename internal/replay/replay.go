@@ -146,6 +146,9 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 		Source: files, Sink: files, Control: dir.Data.Control, Memory: cfg.Memory, Jobs: cfg.Jobs,
 		HintsLogged: settings.HintsLogged, BeforeWrite: r.beforeWrite, Wants: cfg.Wants, Damaged: cfg.Damaged,
 	}
+	if !cfg.Scratch {
+		store.Spill = &datafiles.Spill{Engine: files.Engine, Data: dir.Data}
+	}
 	if cfg.Base != nil {
 		store.Base, store.Sink, store.Lazy = cfg.Base, cfg.Base.Sink(files), cfg.Base.Discards()
 	}

@@ -8,8 +8,8 @@
 //	       replay runs, and keeps its pages in memory
 //	Merge  streams the main forks past the page store, which lays its pages over them
 //
-// Merge comes at the store's first flush. If that is because memory is full, replay
-// goes on in place afterwards. Until then a Set is the store's sink too, and so learns
+// Merge comes at the store's first flush. If that is because memory and the spill are
+// full, replay goes on in place afterwards. Until then a Set is the store's sink too, and so learns
 // which of the backup's pages a truncation or a drop has made needless.
 package basefiles
 

@@ -136,7 +136,7 @@ func (l *layer) read(ctx context.Context, e repo.Entry, content io.Reader) error
 		return l.copySegment(ctx, g, content, nil, storeIf(!l.Discards()))
 	}
 	err := l.withFile(placeOf(e.Path), func(file *aio.File) error {
-		return l.stream(ctx, file, content, func(chunk) ([]span, error) { return whole, nil })
+		return l.stream(ctx, l.buffers, file, content, func(chunk) ([]span, error) { return whole, nil })
 	})
 	if err != nil && l.cfg.To.Laid() {
 		err = errors.Join(err, os.Remove(l.join(placeOf(e.Path)))) // or the next run would take it for whole

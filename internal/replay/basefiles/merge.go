@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/redo/effect"
@@ -15,8 +16,7 @@ import (
 )
 
 const (
-	chunkSize  = aio.LargestCombineLimit
-	chunkPages = chunkSize / page.Size
+	chunkSize = aio.LargestCombineLimit
 	// JobMemory lets a job fill one chunk while the last is being written.
 	JobMemory = 2 * chunkSize
 	// smallFile is the size up to which files go through the page cache, where the
@@ -103,7 +103,7 @@ func (s *Set) fetch(ctx context.Context, wanted func(*segment) bool, o *pagestor
 func (s *Set) copySegment(ctx context.Context, g *segment, content io.Reader, o *pagestore.Overlay, how storing) error {
 	var (
 		found   Suspects
-		changed [chunkPages]bool
+		changed []bool
 		spans   []span
 		id      = effect.ForkID{Relation: g.relation}
 		base    = page.Number(g.number) * s.segmentPages()
@@ -111,12 +111,12 @@ func (s *Set) copySegment(ctx context.Context, g *segment, content io.Reader, o 
 	edit := func(c chunk) ([]span, error) {
 		data := c.data[:max(0, min(int64(len(c.data)), g.keep-c.offset))]
 		first, count := page.Number(c.offset/page.Size), len(data)/page.Size
-		spans = spans[:0]
+		spans, changed = spans[:0], slices.Grow(changed[:0], count)[:count]
 		// Pages that replay has written since an earlier flush have a later state than these.
 		for from, to := 0, 0; from < count; from = to + 1 {
 			for to = from; to < count && g.holds(first+page.Number(to)); to++ {
 			}
-			if err := o.Apply(id, base+first+page.Number(from), data[from*page.Size:to*page.Size], changed[from:to]); err != nil {
+			if err := o.Apply(ctx, id, base+first+page.Number(from), data[from*page.Size:to*page.Size], changed[from:to]); err != nil {
 				return nil, err
 			}
 			for i := from; i < to; i++ {
@@ -135,7 +135,11 @@ func (s *Set) copySegment(ctx context.Context, g *segment, content io.Reader, o 
 		}
 		return spans, nil
 	}
-	err := s.withFile(g.path, func(file *aio.File) error { return s.stream(ctx, file, content, edit) })
+	buffers := s.buffers
+	if o != nil && o.Buffers != nil {
+		buffers = o.Buffers
+	}
+	err := s.withFile(g.path, func(file *aio.File) error { return s.stream(ctx, buffers, file, content, edit) })
 	s.suspect(g.path, found)
 	if err == nil && how >= storeHeld {
 		s.mu.Lock()
@@ -167,8 +171,9 @@ func appendPage(spans []span, i int) []span {
 
 // stream reads content to its end, and writes those parts of each chunk that edit returns.
 // What came before an error is written too, for a caller that keeps damaged files.
-func (s *Set) stream(ctx context.Context, file *aio.File, content io.Reader, edit func(chunk) ([]span, error)) (err error) {
-	buffer := <-s.buffers
+func (s *Set) stream(ctx context.Context, buffers chan []byte, file *aio.File, content io.Reader, edit func(chunk) ([]span, error)) (err error) {
+	buffer := <-buffers
+	size := len(buffer) / 2
 	var writes [2][]*aio.Op // of each half of the buffer
 	wait := func(half int) (err error) {
 		for _, op := range writes[half] {
@@ -180,14 +185,14 @@ func (s *Set) stream(ctx context.Context, file *aio.File, content io.Reader, edi
 	}
 	defer func() {
 		err = cmp.Or(wait(0), wait(1), err)
-		s.buffers <- buffer
+		buffers <- buffer
 	}()
 	limit := s.cfg.Engine.CombineLimit()
-	for offset, half := int64(0), 0; ; offset, half = offset+chunkSize, 1-half {
+	for offset, half := int64(0), 0; ; offset, half = offset+int64(size), 1-half {
 		if err := cmp.Or(wait(half), context.Cause(ctx)); err != nil {
 			return err
 		}
-		data, readErr := fill(content, buffer[half*chunkSize:][:chunkSize])
+		data, readErr := fill(content, buffer[half*size:][:size])
 		spans, err := edit(chunk{offset, data})
 		if bad, ok := errors.AsType[*pagestore.PageError](err); ok {
 			return &repo.DamageError{Object: "the backup", Problem: fmt.Sprintf("cannot be replayed: %v", bad)}

@@ -116,12 +116,31 @@ func (a *arena) link(c *pending, record place, index, recordSize int) {
 	c.last, c.bytes = a.stored, c.bytes+uint32(recordSize)
 }
 
+// follow returns what a link names, and the next link.
+func (a *arena) follow(at place) (record []byte, reference uint8, next place) {
+	link := a.at(at)
+	record = a.at(place(le.Uint32(link[4:])))
+	return record[:le.Uint32(record)], link[8], place(le.Uint32(link))
+}
+
 // replay applies c to p, and returns what applyStored does.
 func (a *arena) replay(ap *applier, c pending, p *page.Page) (missing wal.LSN, err error) {
 	for next := c.first; next != 0 && missing == 0 && err == nil; {
-		link := a.at(next)
-		missing, err = ap.applyStored(a.at(place(le.Uint32(link[4:]))), link[8], p)
-		next = place(le.Uint32(link))
+		var record []byte
+		var reference uint8
+		record, reference, next = a.follow(next)
+		missing, err = ap.applyStored(record, reference, p)
 	}
 	return missing, err
 }
+
+// split lends an empty arena out as buffers.
+func (a *arena) split(size, most int) chan []byte {
+	free := make(chan []byte, min(most, len(a.bytes)/size))
+	for i := range cap(free) {
+		free <- a.bytes[i*size:][:size:size]
+	}
+	return free
+}
+
+func pageAt(pages []byte, i int) *page.Page { return (*page.Page)(pages[i*page.Size:]) }

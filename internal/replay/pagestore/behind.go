@@ -60,6 +60,9 @@ func (s *Store) writeBehind(ctx context.Context) error {
 	if err := s.cfg.BeforeWrite(ctx); err != nil {
 		return err
 	}
+	if used := s.spills.bytes.Load(); used > 0 && !s.cfg.Spill.Fits(used, 0) { // the relations need the space
+		return s.flush(ctx, true)
+	}
 	due := b.queue[:behindPages]
 	slices.SortStableFunc(due, func(a, b candidate) int { return int(a.fork.id) - int(b.fork.id) })
 	for len(due) > 0 {

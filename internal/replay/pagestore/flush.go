@@ -18,8 +18,9 @@ func (s *Store) Flush(ctx context.Context) error {
 	return s.flush(ctx, false)
 }
 
-// flush is told if the store is merely full, since many of the pages will then be wanted again.
-func (s *Store) flush(ctx context.Context, full bool) error {
+// flush is told if the store is merely full. It then spills if it can, and otherwise
+// expects that many of the pages will be wanted again.
+func (s *Store) flush(ctx context.Context, full bool) (err error) {
 	if err := s.quiesce(); err != nil {
 		return err
 	}
@@ -28,35 +29,71 @@ func (s *Store) flush(ctx context.Context, full bool) error {
 			return err
 		}
 	}
-	if s.cfg.Base != nil {
-		if err := s.cfg.Base.Merge(ctx, &Overlay{store: s}); err != nil {
-			return err
-		}
+	forks, o, onlySpill := s.forks.sorted(), &Overlay{store: s}, full && s.maySpill()
+	if onlySpill || s.spills.count > 0 {
+		err = s.spill(ctx, forks)
 	}
-	forks := s.forks.sorted()
-	if err := s.replaceUnprotected(ctx, forks); err != nil {
-		return err
+	if err == nil && !onlySpill && s.spills.count == 0 {
+		err = o.mergeBase(ctx)
 	}
-	for _, f := range forks {
-		if err := s.write(ctx, f, f.entries, full); err != nil {
-			return err
-		}
+	if err == nil {
+		err = s.writeAll(ctx, forks, full)
 	}
-	if err := s.drainFlushers(); err != nil {
-		return err
+	if err == nil && !onlySpill && s.spills.count > 0 {
+		err = s.mergeSpills(ctx, o, forks)
 	}
-	if err := s.recordFreeSpace(ctx, forks); err != nil {
-		return err
+	if err == nil {
+		err = s.recordFreeSpace(ctx, forks)
 	}
 	for _, f := range s.forks.byKey {
-		if f.entries, f.freeSpace = nil, nil; f.missingLSN == 0 {
+		if f.entries, f.freeSpace = nil, nil; f.missingLSN == 0 && len(f.stretches) == 0 {
 			s.forks.remove(f)
 		}
 	}
 	s.table.reset()
 	s.arena.reset()
 	s.behind.queue = s.behind.queue[:0]
-	return nil
+	return err
+}
+
+// writeAll writes the dirty pages that are in memory.
+func (s *Store) writeAll(ctx context.Context, forks []*fork, wantedAgain bool) error {
+	if err := s.replaceUnprotected(ctx, forks); err != nil {
+		return err
+	}
+	for _, f := range forks {
+		if err := s.write(ctx, f, f.entries, wantedAgain); err != nil {
+			return err
+		}
+	}
+	return s.drainFlushers()
+}
+
+// mergeSpills writes the spilled pages, and uses the arena's memory to do so.
+func (s *Store) mergeSpills(ctx context.Context, o *Overlay, forks []*fork) error {
+	if s.cfg.Base != nil {
+		o.Buffers = s.arena.split(2*int(s.spills.stretchPages)*page.Size, cap(s.flushers.buffers))
+	}
+	if err := o.mergeBase(ctx); err != nil {
+		return err
+	}
+	if err := o.writeSpilled(ctx, forks); err != nil {
+		return err
+	}
+	for _, f := range forks {
+		f.stretches = nil
+	}
+	return s.emptySpills()
+}
+
+func (s *Store) emptySpills() error {
+	if s.spills.count == 0 {
+		return nil
+	}
+	s.spills.count = 0
+	s.spills.bytes.Store(0)
+	s.spills.cost.Store(0)
+	return s.cfg.Spill.Empty()
 }
 
 // quiesce waits until no other goroutine uses a frame.
@@ -68,14 +105,8 @@ func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain boo
 		return err
 	}
 	entries := s.table.entries
-	// With the block beside the id, sorting need not look at the entries.
 	s.order = slices.Grow(s.order[:0], len(ids))
-	for _, id := range ids {
-		if e := &entries[id]; e.flags&dirty != 0 {
-			s.order = append(s.order, uint64(e.block)<<32|uint64(id))
-		}
-	}
-	slices.Sort(s.order)
+	s.appendDirty(ids)
 	full := page.Number(s.cfg.Control.SegmentBlocks)
 	var j *job
 	for _, key := range s.order {
@@ -98,6 +129,20 @@ func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain boo
 	}
 	return s.submit(j)
 }
+
+// appendDirty appends the dirty ones among a fork's entries to s.order, by their blocks.
+// With the block beside the id, sorting need not look at the entries.
+func (s *Store) appendDirty(ids []int32) {
+	first := len(s.order)
+	for _, id := range ids {
+		if e := &s.table.entries[id]; e.flags&dirty != 0 {
+			s.order = append(s.order, uint64(e.block)<<32|uint64(id))
+		}
+	}
+	slices.Sort(s.order[first:])
+}
+
+func blockOf(key uint64) page.Number { return page.Number(key >> 32) }
 
 func (s *Store) jobPage(id int32) jobPage {
 	e := &s.table.entries[id]
@@ -145,14 +190,18 @@ func (s *Store) account(j *job) {
 	for i := range j.pages {
 		p := &j.pages[i]
 		s.arena.forget(&s.table.entries[p.entry])
-		if p.missing != 0 {
-			j.fork.miss(p.block, p.missing)
-			continue
-		}
-		s.written++
-		if p.tracked {
-			j.fork.freeSpace = append(j.fork.freeSpace, fsm.Entry{Block: p.block, Category: p.category})
-		}
+		s.noteWritten(j.fork, p)
+	}
+}
+
+func (s *Store) noteWritten(f *fork, p *jobPage) {
+	if p.missing != 0 {
+		f.miss(p.block, p.missing)
+		return
+	}
+	s.written++
+	if p.tracked {
+		f.freeSpace = append(f.freeSpace, fsm.Entry{Block: p.block, Category: p.category})
 	}
 }
 

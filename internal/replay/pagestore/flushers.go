@@ -44,6 +44,7 @@ type flushers struct {
 	idle       []*job
 	jobPages   int
 	staging    *aio.Arena
+	buffers    chan []byte // the flushers' memory, for other work while they have no job
 	running    sync.WaitGroup
 }
 
@@ -58,7 +59,7 @@ type flusher struct {
 
 func startFlushers(cfg *Config, a *arena, memory int64) (*flushers, error) {
 	count := min(2*cfg.Jobs+4, int(memory/minFlusherBytes))
-	fl := &flushers{todo: make(chan *job, count), done: make(chan *job, 2*count)}
+	fl := &flushers{todo: make(chan *job, count), done: make(chan *job, 2*count), buffers: make(chan []byte, count)}
 	fl.jobPages = min(aio.LargestCombineLimit/page.Size, int(memory)/count/page.Size-1)
 	each := (fl.jobPages + 1) * page.Size
 	var err error
@@ -67,7 +68,8 @@ func startFlushers(cfg *Config, a *arena, memory int64) (*flushers, error) {
 	}
 	cores := make(chan struct{}, cfg.Jobs)
 	for i := range count {
-		one := &flusher{cfg: cfg, arena: a, applier: newApplier(cfg), cores: cores, staging: fl.staging.Bytes()[i*each:][:each]}
+		one := &flusher{cfg: cfg, arena: a, applier: newApplier(cfg), cores: cores, staging: fl.staging.Bytes()[i*each:][:each:each]}
+		fl.buffers <- one.staging
 		fl.running.Go(func() {
 			for j := range fl.todo {
 				j.err = one.carryOut(j)
@@ -107,7 +109,7 @@ func (fl *flusher) carryOut(j *job) (err error) {
 
 // stage is the place of a job's page i. Frames are copied there too, since a
 // device takes one stretch of memory faster than many scattered pages.
-func (fl *flusher) stage(i int) *page.Page { return (*page.Page)(fl.staging[(i+1)*page.Size:]) }
+func (fl *flusher) stage(i int) *page.Page { return pageAt(fl.staging, i+1) }
 
 // finishPages applies the pending and deferred records, sets the checksums, and leaves
 // the pages to write in fl.run.

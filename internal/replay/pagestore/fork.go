@@ -27,6 +27,8 @@ type fork struct {
 	exists  bool
 	entries []int32
 
+	stretches map[page.Number]*stretch // that have spilled pages, by their number
+
 	freeSpace []fsm.Entry // of the heap pages written so far
 
 	// The lowest page that a record expected and did not find. A drop or a

@@ -86,6 +86,7 @@ func (s *Store) forgetFrom(f *fork, from page.Number) error {
 			s.arena.forget(e)
 		}
 	}
+	s.forgetSpilled(f, from)
 	f.freeSpace = slices.DeleteFunc(f.freeSpace, func(e fsm.Entry) bool { return e.Block >= from })
 	if f.missing >= from {
 		f.missingLSN = 0

@@ -26,9 +26,9 @@ import (
 type memory struct {
 	layout *datadir.Dir // only names the files
 
-	mu    sync.Mutex
-	files map[string][]byte
-	reads int // pages of main forks
+	mu            sync.Mutex
+	files         map[string][]byte
+	reads, writes int // pages of main forks
 }
 
 func newMemory(c *control.File) *memory {
@@ -97,7 +97,11 @@ func (m *memory) Read(_ context.Context, r *Run) error {
 }
 
 func (m *memory) Write(_ context.Context, r *Run) error {
-	return m.each(r, func(held, lent *page.Page) { *held = *lent })
+	return m.each(r, func(held, lent *page.Page) {
+		if *held = *lent; r.Fork == wal.MainFork {
+			m.writes++
+		}
+	})
 }
 
 // Replace declines every other relation, so that both answers are tried.
@@ -147,6 +151,39 @@ func (m *memory) Apply(_ context.Context, e effect.Effect) error {
 			}
 		}
 	}
+	return nil
+}
+
+// memorySpill is a Spill of limited length.
+type memorySpill struct {
+	limit int64
+	flip  bool // a bit of each read
+
+	mu     sync.Mutex
+	data   []byte
+	merges int
+}
+
+func (m *memorySpill) Fits(used, more int64) bool { return used+more <= m.limit }
+
+func (m *memorySpill) WriteAt(_ context.Context, p []byte, offset int64) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.data = append(m.data, make([]byte, max(int(offset)+len(p)-len(m.data), 0))...)
+	copy(m.data[offset:], p)
+	return nil
+}
+
+func (m *memorySpill) ReadAt(_ context.Context, p []byte, offset int64) error {
+	_, err := bytes.NewReader(m.data).ReadAt(p, offset)
+	for i := 0; m.flip && i < len(p); i += 1000 {
+		p[i] ^= 1
+	}
+	return err
+}
+
+func (m *memorySpill) Empty() error {
+	m.data, m.merges = nil, m.merges+1
 	return nil
 }
 

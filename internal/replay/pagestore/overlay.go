@@ -18,19 +18,42 @@ type Base interface {
 	Merge(ctx context.Context, o *Overlay) error
 }
 
+// held reports whether the Source lacks a page's old state.
 func (s *Store) held(f *fork, block page.Number) bool {
+	return s.spilled(f, block) || s.inBase(f, block)
+}
+
+func (s *Store) inBase(f *fork, block page.Number) bool {
 	return s.cfg.Base != nil && s.cfg.Base.Holds(f.key, block)
 }
 
 // Overlay lays the store's changes over base pages as they go by, so that both are
 // written together. Several goroutines may use it at once, on different pages.
 type Overlay struct {
+	// Buffers, if set, each hold two chunks. Apply must then be called for a part of
+	// one chunk at a time, counted from the start of a segment.
+	Buffers chan []byte
+
 	store    *Store
 	appliers sync.Pool
 	mu       sync.Mutex // guards the store's accounts
 }
 
-// Waiting yields the pages whose records need their old content.
+func (o *Overlay) mergeBase(ctx context.Context) error {
+	if o.store.cfg.Base == nil {
+		return nil
+	}
+	return o.store.cfg.Base.Merge(ctx, o)
+}
+
+func (o *Overlay) applier() *applier {
+	if ap, ok := o.appliers.Get().(*applier); ok {
+		return ap
+	}
+	return newApplier(&o.store.cfg)
+}
+
+// Waiting yields the pages whose records need their old content, in a store with no Spill.
 func (o *Overlay) Waiting() iter.Seq2[effect.ForkID, page.Number] {
 	return func(yield func(effect.ForkID, page.Number) bool) {
 		for key, f := range o.store.forks.byKey {
@@ -46,15 +69,15 @@ func (o *Overlay) Waiting() iter.Seq2[effect.ForkID, page.Number] {
 // Apply brings consecutive base pages up to date in place, and sets changed[i] for
 // each page i that the WAL has changed. The caller must store those. A nil Overlay
 // changes nothing.
-func (o *Overlay) Apply(id effect.ForkID, first page.Number, pages []byte, changed []bool) (err error) {
+func (o *Overlay) Apply(ctx context.Context, id effect.ForkID, first page.Number, pages []byte, changed []bool) (err error) {
 	if clear(changed); o == nil || o.store.forks.byKey[id] == nil {
 		return nil
 	}
 	s := o.store
-	ap, ok := o.appliers.Get().(*applier)
-	if !ok {
-		ap = newApplier(&s.cfg)
+	if s.spills.count > 0 {
+		return o.applySpilled(ctx, s.forks.byKey[id], first, pages, changed)
 	}
+	ap := o.applier()
 	defer o.appliers.Put(ap)
 	j := job{fork: s.forks.byKey[id]}
 	for i := range len(pages) / page.Size {
@@ -63,7 +86,7 @@ func (o *Overlay) Apply(id effect.ForkID, first page.Number, pages []byte, chang
 			continue
 		}
 		p := s.jobPage(entry)
-		if changed[i], err = ap.finish(&s.cfg, s.arena, id, &p, (*page.Page)(pages[i*page.Size:])); err != nil {
+		if changed[i], err = ap.finish(&s.cfg, s.arena, id, &p, pageAt(pages, i)); err != nil {
 			return err
 		}
 		j.pages = append(j.pages, p)

@@ -38,6 +38,17 @@ type Sink interface {
 	Apply(ctx context.Context, e effect.Effect) error
 }
 
+// A Spill is a temporary file for what memory cannot hold. Several goroutines read
+// and write it at once.
+type Spill interface {
+	// Fits reports whether it may take more bytes than it has used.
+	Fits(used, more int64) bool
+	WriteAt(ctx context.Context, p []byte, offset int64) error
+	ReadAt(ctx context.Context, p []byte, offset int64) error
+	// Empty gives the space back.
+	Empty() error
+}
+
 // A Run is some pages of one segment of a fork, in ascending order and perhaps with
 // gaps. Its memory is lent for the length of a call.
 type Run struct {

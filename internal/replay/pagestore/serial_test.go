@@ -261,10 +261,16 @@ func TestSameAsSerialReplay(t *testing.T) {
 		}
 		h.play(2000)
 		h.seal()
-		for _, c := range []struct{ megabytes, jobs int }{{1, 1}, {1, 64}, {3, 2}, {64, 1}, {64, 5}, {64, 64}} {
-			t.Run(fmt.Sprintf("seed %d in %d MB with %d workers", seed, c.megabytes, c.jobs), func(t *testing.T) {
-				got := h.base.clone()
-				must(t, replay(t, got.config(int64(c.megabytes)<<20, c.jobs), h.steps))
+		for _, c := range []struct{ megabytes, jobs, spill int }{
+			{1, 1, 0}, {1, 64, 0}, {3, 2, 0}, {64, 1, 0}, {64, 5, 0}, {64, 64, 0}, {1, 1, 2}, {1, 64, 100}, {2, 3, 100},
+		} {
+			t.Run(fmt.Sprintf("seed %d in %d MB with %d workers and %d MB to spill", seed, c.megabytes, c.jobs, c.spill), func(t *testing.T) {
+				got, spill := h.base.clone(), &memorySpill{limit: int64(c.spill) << 20}
+				cfg := got.config(int64(c.megabytes)<<20, c.jobs)
+				cfg.Spill = spill
+				if must(t, replay(t, cfg, h.steps)); (spill.merges > 0) != (c.spill > 0) {
+					t.Errorf("%d flushes had spilled pages", spill.merges)
+				}
 				if list := differences(got, h.want, exact); len(list) > 0 {
 					t.Error(strings.Join(list, "\n"))
 				}
@@ -283,6 +289,44 @@ func TestReadsOnlyWhatItNeeds(t *testing.T) {
 	h.change(effect.Effect{Kind: effect.Truncate, ForkID: id, Keep: 3})
 	if must(t, replay(t, h.base.config(MinMemory, 1), h.steps)); h.base.reads != 1 {
 		t.Errorf("read %d pages, and only block 2 is needed", h.base.reads)
+	}
+}
+
+// scatter gives every other page of a fork an image and a change, several times over.
+func (h *history) scatter(id effect.ForkID, pages, times int) {
+	for range times {
+		for _, n := range h.Perm(pages) {
+			h.log(wal.Generic, nil, h.image(id, page.Number(2*n)))
+			h.log(wal.Generic, nil, h.edit(id, page.Number(2*n), 10))
+		}
+	}
+}
+
+func TestSpilledPagesAreWrittenOnce(t *testing.T) {
+	h := newHistory(t, 0)
+	h.scatter(forkID(0, wal.MainFork), 2048, 3)
+	h.seal()
+	cfg := h.base.config(8<<20, 2)
+	cfg.Spill = &memorySpill{limit: 1 << 30}
+	must(t, replay(t, cfg, h.steps))
+	if list := differences(h.base, h.want, exact); len(list) > 0 || h.base.writes != 2048 {
+		t.Errorf("wrote 2048 pages %d times, with these differences: %q", h.base.writes, list)
+	}
+}
+
+func TestDamagedSpill(t *testing.T) {
+	h := newHistory(t, 0)
+	h.scatter(forkID(0, wal.MainFork), 200, 1)
+	cfg := h.base.config(MinMemory, 2)
+	cfg.Spill = &memorySpill{limit: 1 << 30, flip: true}
+	s, err := New(cfg)
+	must(t, err)
+	defer s.Close()
+	for _, step := range h.steps {
+		must(t, s.Add(t.Context(), step.record))
+	}
+	if err := s.Flush(t.Context()); !errors.Is(err, errSpillDamaged) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -9,7 +9,7 @@
 //
 //	arena:  | frames ->     free     <- pending records | deferred records |
 //
-// When the two meet, the store is flushed and starts again. Pages that a bulk
+// When the two meet, the store is spilled or flushed, and starts again. Pages that a bulk
 // load has filled and left are written early, while WAL is still being read.
 //
 // One goroutine calls every method, and makes every decision. Workers and flushers
@@ -46,6 +46,8 @@ type Config struct {
 	// records added so far.
 	BeforeWrite func(context.Context) error
 
+	// Spill, if set, takes pages when memory is full. Otherwise they are written.
+	Spill Spill
 	// Base, if set, holds pages that the Source has yet to get.
 	Base Base
 	// Lazy writes nothing before a flush.
@@ -68,6 +70,7 @@ type Store struct {
 	flushers *flushers
 	behind   behind
 	lookups  lookupBatch
+	spills   spills
 
 	applier  *applier // for the pages that the caller's goroutine changes itself
 	single   Run      // of those pages
@@ -85,16 +88,20 @@ func New(cfg Config) (*Store, error) {
 	s := &Store{cfg: cfg, applier: newApplier(&cfg), single: Run{WantedAgain: true}}
 	s.forks.byKey = map[effect.ForkID]*fork{}
 	tableBytes, flusherBytes := cfg.Memory/12, max(cfg.Memory/16, minFlusherBytes)
+	if cfg.Spill != nil {
+		s.spills.budget = cfg.Memory / 24
+	}
 	var err error
 	if s.table, err = newTable(tableBytes); err != nil {
 		return nil, err
 	}
-	if s.arena, err = newArena(int(cfg.Memory - tableBytes - flusherBytes)); err != nil {
+	if s.arena, err = newArena(int(cfg.Memory - tableBytes - flusherBytes - s.spills.budget)); err != nil {
 		return nil, errors.Join(err, s.table.close())
 	}
 	if s.flushers, err = startFlushers(&s.cfg, s.arena, flusherBytes); err != nil {
 		return nil, errors.Join(err, s.arena.close(), s.table.close())
 	}
+	s.spills.stretchPages = stretchPagesFor(s.arena, cfg.Control.SegmentBlocks)
 	s.workers = startWorkers(&s.cfg, s.applier, s.arena)
 	return s, nil
 }
@@ -102,7 +109,7 @@ func New(cfg Config) (*Store, error) {
 // Close discards what has not been flushed. Afterwards no record is in use.
 func (s *Store) Close() error {
 	s.workers.stop()
-	return errors.Join(s.flushers.stop(), s.arena.close(), s.table.close())
+	return errors.Join(s.flushers.stop(), s.emptySpills(), s.arena.close(), s.table.close())
 }
 
 // PagesWritten counts the relation pages written so far.
