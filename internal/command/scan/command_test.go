@@ -78,7 +78,7 @@ func TestCommand(t *testing.T) {
 		{"t_pkey", 2, "", `.*--index.*`},
 		{"t -d nope", 2, "", `.*no database "nope".*"postgres".*`},
 		{"t --limit -1", 2, "", `.*negative.*`},
-		{"t --json", 2, "", `.*no JSON form.*`},
+		{"t --json", 2, `{"error":{"kind":"refused",.*}}\n`, `.*no JSON form.*`},
 		{"t --escape-formulas", 2, "", `.*needs --format csv.*`},
 		{"--list --count", 2, "", `.*does not take --count.*`},
 		{"", 2, "", `.*name a TABLE.*`},

@@ -46,8 +46,8 @@ func (c *cursor) seek() error {
 	return c.enterLeaf()
 }
 
-// next moves to the next entry, and reports whether there is one. Like the
-// server, it takes a posting list in ascending order in either direction.
+// next moves to the next entry, and reports whether there is one. As in the server,
+// a posting list is taken in ascending order in either direction before PostgreSQL 19.
 func (c *cursor) next() (bool, error) {
 	for len(c.ids) == 0 {
 		var err error
@@ -63,7 +63,11 @@ func (c *cursor) next() (bool, error) {
 			return false, err
 		}
 	}
-	c.id, c.ids = tuple.DecodeID(c.ids), c.ids[tuple.IDSize:]
+	if last := len(c.ids) - tuple.IDSize; c.backward && c.fork.dir.Control.Version >= 19 {
+		c.id, c.ids = tuple.DecodeID(c.ids[last:]), c.ids[:last]
+	} else {
+		c.id, c.ids = tuple.DecodeID(c.ids), c.ids[tuple.IDSize:]
+	}
 	return true, nil
 }
 

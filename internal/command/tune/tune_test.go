@@ -82,7 +82,11 @@ func TestRefusals(t *testing.T) {
 		"one of them":          {"-D", c.Dir, "--conf", "--json"},
 		"--html":               {"-D", c.Dir, "--html", filepath.Join(c.Dir, "absent", "x.html")},
 	} {
-		if out := pgtest.Pgahead(t, append([]string{"tune"}, args...)...); out.Status != 2 || out.Stdout != "" || !strings.Contains(out.Stderr, want) {
+		stdout := ""
+		if slices.Contains(args, "--json") {
+			stdout = `{"error":{"kind":"refused","message":"--conf and --json both say what to print; give one of them"}}` + "\n"
+		}
+		if out := pgtest.Pgahead(t, append([]string{"tune"}, args...)...); out.Status != 2 || out.Stdout != stdout || !strings.Contains(out.Stderr, want) {
 			t.Errorf("%q: want status 2 and %q, got %+v", args, want, out)
 		}
 	}

@@ -14,25 +14,23 @@ import (
 
 // This file tells what a path is that was given in place of a data directory.
 
-const (
-	thenRecover = ", then run pgahead on that directory"
-
-	restorePgBackRest = "; restore it into an empty directory with \"pgbackrest restore\"" + thenRecover
-	restoreBarman     = "; restore it into an empty directory with \"barman recover\"" + thenRecover
-)
+// restoreIt names the two ways to a data directory from a backup tool's repository.
+func restoreIt(tool string) string {
+	return `; restore it into an empty directory with "pgahead restore -D DIR --repo REPOSITORY", or with ` + tool + ", and then run pgahead on that directory"
+}
 
 // lookalikes are known by a file that matches one of the patterns. The first fits.
 var lookalikes = []struct {
 	patterns []string
 	what     string
 }{
-	{[]string{"backup/*/backup.info", "archive/*/archive.info", "*/backup.history", "backup.history"}, "it is a pgBackRest repository" + restorePgBackRest},
-	{[]string{"backup.manifest", "PG_VERSION.*"}, "it is a pgBackRest backup" + restorePgBackRest},
+	{[]string{"backup/*/backup.info", "archive/*/archive.info", "*/backup.history", "backup.history"}, "it is a pgBackRest repository" + restoreIt(`"pgbackrest restore"`)},
+	{[]string{"backup.manifest", "PG_VERSION.*"}, "it is a pgBackRest backup" + restoreIt(`"pgbackrest restore"`)},
 	{[]string{"data.tar*", "*/data.tar*", "base/*/data.tar*", "*/base/*/data.tar*"},
-		"it holds a compressed Barman backup; restore it into an empty directory with \"barman recover\" or \"barman-cloud-restore\"" + thenRecover},
-	{[]string{"backup.info", "*/backup.info", "base/*/backup.info", "*/base/*/backup.info"}, "it holds a Barman backup" + restoreBarman},
+		"it holds a compressed Barman backup" + restoreIt(`"barman recover" or "barman-cloud-restore"`)},
+	{[]string{"backup.info", "*/backup.info", "base/*/backup.info", "*/base/*/backup.info"}, "it holds a Barman backup" + restoreIt(`"barman recover"`)},
 	{[]string{"basebackups_005", "*/tar_partitions", "tar_partitions"},
-		"it holds a WAL-G backup; restore it into an empty directory with \"wal-g backup-fetch\"" + thenRecover},
+		"it holds a WAL-G backup" + restoreIt(`"wal-g backup-fetch"`)},
 }
 
 var (
@@ -46,10 +44,10 @@ func identify(dir string) string {
 	if parent := filepath.Dir(dir); isCluster(parent) {
 		return "it is a part of one; name " + parent
 	}
-	if d := (Dir{Path: dir}); d.Has("base") && d.Has("global") {
+	files := os.DirFS(dir)
+	if d := (Dir{Path: dir}); d.Has("base") && d.Has("global") && first(files, nil, "PG_VERSION.*") == "" {
 		return "it has lost its PG_VERSION file; restore the cluster from a backup"
 	}
-	files := os.DirFS(dir)
 	if name := first(files, tarName, "base.tar*"); name != "" {
 		return "it holds a base backup in tar format; " + unpack(filepath.Join(dir, name))
 	}
@@ -108,6 +106,6 @@ func unpack(file string) string {
 	if strings.HasSuffix(file, ".lz4") {
 		command = "tar -I lz4 -xf " // the one format that tar does not recognise
 	}
-	return fmt.Sprintf("unpack it into an empty directory of mode 0700 with \"%s%s -C DIR\", any pg_wal.tar into DIR/pg_wal "+
+	return fmt.Sprintf("give its folder to \"pgahead restore -D DIR --repo\", or unpack it into an empty directory of mode 0700 with \"%s%s -C DIR\", any pg_wal.tar into DIR/pg_wal "+
 		"and any numbered tar file into its path in DIR/tablespace_map, then run pgahead on DIR", command, quote.Shell(file))
 }

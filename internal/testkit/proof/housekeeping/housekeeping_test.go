@@ -104,7 +104,9 @@ func TestWhatATruncationRemovedIsTooOld(t *testing.T) {
 		c := pgtest.New(t, pg, pgtest.Options{Settings: []string{"wal_keep_size=1GB", "track_commit_timestamp=on"}})
 		c.Run("pg_resetwal", "-x", fmt.Sprint(xid), "-m", fmt.Sprintf("%d,%[1]d", multi), c.Dir)
 		c.Resize("pg_xact/0000", 32*8192)
-		c.Resize("pg_multixact/offsets/0000", 32*8192)
+		offsets := fmt.Sprintf("pg_multixact/offsets/%04X", multi/c.Multis().OffsetsPerPage()/32)
+		must(t, os.WriteFile(c.Path(offsets), make([]byte, 32*8192), 0o600))
+		c.Give()
 		c.Start()
 		c.Exec("alter database template0 allow_connections true", "create table t as select 1 n")
 		old := c.Value("select xmin from t")
@@ -121,7 +123,7 @@ func TestWhatATruncationRemovedIsTooOld(t *testing.T) {
 		theirs := ours.Copy()
 
 		recoverWith(t, ours)
-		for _, name := range []string{"pg_xact/0000", "pg_commit_ts/0027", "pg_multixact/offsets/0000"} {
+		for _, name := range []string{"pg_xact/0000", "pg_commit_ts/0027", offsets} {
 			if _, err := os.Stat(ours.Path(name)); err == nil {
 				t.Fatalf("replay did not remove %s", name)
 			}
