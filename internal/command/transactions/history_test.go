@@ -253,6 +253,7 @@ func (s *session) act(kind int) {
 		s.insert(either)
 	case 15:
 		s.exec("alter table %s set tablespace %s", table, []string{"pg_default", "elsewhere"}[s.random.IntN(2)])
+		s.exec("reindex table %s", table) // or a rollback leaves the server's index with entries for the discarded file
 		s.insert(table)
 	case 16, 17:
 		s.exec("savepoint p%d", len(s.marks))
