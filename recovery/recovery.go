@@ -57,6 +57,9 @@ type Options struct {
 	Promote bool
 	// Follow waits for more WAL until the context ends or the target is met.
 	Follow bool
+	// Stream catches a standby up from the server that its primary_conninfo names.
+	// An archive then supplies only what that server has removed.
+	Stream bool
 	// DryRun changes nothing and fills in Result.Plan.
 	DryRun bool
 	// TablespaceMapping leads from tablespaces' old paths to their new ones.

@@ -146,6 +146,9 @@ func (r *run) recover(ctx context.Context) error {
 	if r.spaces, err = tablespace.Open(ctx, dir.FS, dir.Data, opt.TablespaceMapping, dir.Label != nil); err != nil {
 		return err
 	}
+	if opt.Stream && !dir.Standby {
+		return failure.Usage.Errorf("only a standby streams, and %s has no %s", dir.Data.Path, datadir.StandbySignal)
+	}
 	r.hand = handover.New(dir, settings, walsource.NewSet(r.engine, dir.Data.Join("pg_wal"), dir.Control.SegmentSize), opt.Warn)
 	if p, err := r.hand.InterruptedPromotion(ctx, r.engine); err != nil {
 		return err
@@ -205,6 +208,13 @@ func (r *run) replay(ctx context.Context) error {
 	})
 	if err != nil {
 		return err
+	}
+	if opt.Stream {
+		how := handover.Streaming{Engine: r.engine, Follow: opt.Follow, Provisional: opt.DryRun}
+		pageMemory, how.Memory = replay.ShareWithStream(pageMemory)
+		if err := r.hand.OpenPrimary(ctx, how); err != nil {
+			return err
+		}
 	}
 	req := r.hand.Request()
 	req.Promote, req.Follow, req.AcceptEnd, req.AnyRecord = opt.Promote, opt.Follow, opt.AcceptEnd, r.onlyLook

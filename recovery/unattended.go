@@ -81,6 +81,7 @@ func (r *run) lookAhead(ctx context.Context) error {
 		look.opt.Archive, look.opt.RestoreCommand, look.opt.Target, look.opt.Timeline = "", "", Target{}, ""
 		look.opt.Repository, look.opt.Stanza = "", ""
 	}
+	look.opt.Stream = false
 	look.opt.Promote = r.opt.Promote && (r.dir == nil || !r.dir.Standby)
 	problems := []error{look.do(ctx)}
 	if r.result.Rescued += look.result.Rescued; look.result.Plan != nil {

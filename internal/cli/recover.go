@@ -31,9 +31,12 @@ recovery ends here instead. restore_command and the recovery targets come from t
 directory's configuration. Flags override them, and are written to
 postgresql.auto.conf so that they hold for the server too, until they have served.
 
+With --stream, a standby takes the WAL from its primary, up to where that is now.
+
 Without a target, recovery ends only where the end of WAL can be shown. Otherwise
 the run stops, says what is in doubt, and offers --accept-end.`,
 		Example: `  pgahead recover -D "$PGDATA"
+  pgahead recover -D standby --stream
   touch restored/recovery.signal
   pgahead recover -D restored --archive /backups/wal --target-time '2026-03-01 12:00+00' --dry-run
   pgahead recover -D restored --archive /backups/wal --target-name before_upgrade --promote`,
@@ -60,7 +63,7 @@ the run stops, says what is in doubt, and offers --accept-end.`,
 		defer server.Close()
 		opt.DataDir, opt.ConfigFile = dir.Path, configFile
 		opt.IO, opt.Memory, opt.Jobs = flags.config, flags.memory, flags.jobs
-		report := recoveryReport{dir: dir, configFile: configFile}
+		report := recoveryReport{dir: dir, configFile: configFile, streamed: opt.Stream}
 		opt.Warn = a.warn
 		opt.Reconfigured = func(change string) {
 			report.changes = append(report.changes, change)
@@ -103,6 +106,7 @@ func addRecoveryFlags(cmd *cobra.Command, opt *recovery.Options) {
 	addSourceFlags(cmd, opt)
 	flags.BoolVar(&opt.Promote, "promote", false, "end recovery at the target or the end of WAL")
 	flags.BoolVar(&opt.Follow, "follow", false, "keep replaying as WAL arrives, until a signal")
+	flags.BoolVar(&opt.Stream, "stream", false, "catch a standby up from its primary, through primary_conninfo")
 	addTargetFlags(cmd, opt)
 	addMappingFlag(cmd, &opt.TablespaceMapping)
 	addArchiveModeFlag(cmd, &opt.ArchiveOff)

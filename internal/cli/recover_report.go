@@ -16,6 +16,7 @@ import (
 )
 
 type recoverySummary struct {
+	Streamed      bool            `json:"streamed,omitempty"`
 	Ending        recovery.Ending `json:"ending"`
 	StartLSN      wal.LSN         `json:"start_lsn"`
 	EndLSN        wal.LSN         `json:"end_lsn"`
@@ -56,12 +57,13 @@ type recoveryReport struct {
 	dir        *datadir.Dir
 	configFile string
 	changes    []string
+	streamed   bool
 	took       time.Duration
 }
 
 func (r recoveryReport) summary() recoverySummary {
 	s := recoverySummary{
-		Ending: r.Ending, StartLSN: r.StartLSN, EndLSN: r.EndLSN, Timeline: r.Timeline,
+		Streamed: r.streamed, Ending: r.Ending, StartLSN: r.StartLSN, EndLSN: r.EndLSN, Timeline: r.Timeline,
 		Records: r.Records, WALBytes: int64(r.EndLSN - r.StartLSN), PagesWritten: r.PagesWritten,
 		FirstCommit: r.FirstCommit.UTC(), LastCommit: r.LastCommit.UTC(), Target: r.Target, TargetReached: r.TargetReached,
 		ServerBytes: r.ServerBytes, Seconds: r.took.Seconds(), IO: newIOSummary(r.Method, r.IO),
@@ -147,14 +149,16 @@ func (s *recoverySummary) print(w io.Writer, dir *datadir.Dir) {
 		fmt.Fprintf(w, "Promoted to timeline %d, and the server has nothing to redo.\n", s.Timeline)
 	default:
 		standby := dir.Has(datadir.StandbySignal)
-		if s.Ending == recovery.NoCheckpoint && standby {
+		if s.Ending == recovery.NoCheckpoint && s.Streamed {
+			fmt.Fprint(w, "The WAL is in pg_wal, and holds no later checkpoint to go on from. ")
+		} else if s.Ending == recovery.NoCheckpoint && standby {
 			fmt.Fprint(w, "Nothing to do: the WAL at hand holds no later checkpoint to go on from. ")
 		} else if s.Ending == recovery.NoCheckpoint {
 			fmt.Fprint(w, "Nothing to do without --promote: the WAL holds no later checkpoint to go on from. ")
 		}
 		fmt.Fprintf(w, "The server replays the last %s and %s.\n", units.Size(s.ServerBytes), s.serverEnding(standby))
-		if standby && s.LastFetch == "" && s.Target == "" {
-			fmt.Fprintln(w, "pgahead read only pg_wal. If the standby is far behind, name its primary's archive with --archive or --restore-command.")
+		if standby && !s.Streamed && s.LastFetch == "" && s.Target == "" {
+			fmt.Fprintln(w, "pgahead read only pg_wal. If the standby is far behind, use --stream, or name its primary's archive with --archive or --restore-command.")
 		}
 	}
 }

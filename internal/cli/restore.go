@@ -45,6 +45,7 @@ restore that has not finished; after status 3, the same command goes on with it.
 	from := addBackupFlags(cmd)
 	dryRun := flags.Bool("dry-run", false, "print the plan and the space needed, and change nothing")
 	flags.BoolVar(&req.Standby, "standby", false, "leave a standby, and do not promote")
+	flags.BoolVar(&req.Stream, "stream", false, "with --standby, go on with WAL from the primary that the backup's primary_conninfo names")
 	addMappingFlag(cmd, &req.Tablespaces)
 	flags.Func("waldir", "put pg_wal in this `DIR`, absent or empty", func(text string) (err error) {
 		req.WALDir, err = filepath.Abs(text)
@@ -56,6 +57,9 @@ restore that has not finished; after status 3, the same command goes on with it.
 	check, io := addCheckFlags(cmd), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		debug.SetGCPercent(25) // the heap is part of --memory
+		if req.Stream && (!req.Standby || check.on) {
+			return refused(failure.Usage.Errorf("--stream needs --standby, and does not go with --check"))
+		}
 		if check.on {
 			return check.run(a, cmd, from, io)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -31,7 +32,11 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 			// What a command prints may differ each time, so it is shown once for a place.
 			if r.progress.Errors++; r.cursor.End != troubledAt {
 				troubledAt = r.cursor.End
-				r.cfg.Warn(fmt.Sprintf("waiting for the WAL to be mended: %v", trouble))
+				awaited := "the WAL to be mended"
+				if failure.KindOf(trouble) == failure.Unreachable {
+					awaited = "the primary"
+				}
+				r.cfg.Warn(fmt.Sprintf("waiting for %s: %v", awaited, trouble))
 			}
 		case err != nil || r.cursor.Stop == walcursor.AtTarget:
 			return err
@@ -47,17 +52,16 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 				return err
 			}
 		}
+		if err := r.dir.KeepStreamed(ctx, r.cursor); err != nil {
+			return err
+		}
 		r.report(true)
 		select {
 		case <-stopped.Done():
 			return r.stopFollowing(stopped)
 		case <-time.After(followInterval):
 		}
-		moved, err := r.cursor.FollowTimeline(stopped)
-		if moved && err == nil {
-			err = r.dir.CopyHistories(stopped, r.cursor.Log())
-		}
-		if err != nil && stopped.Err() == nil {
+		if _, err := r.followTimeline(ctx, stopped); err != nil && stopped.Err() == nil {
 			return err
 		}
 	}

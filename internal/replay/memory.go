@@ -15,3 +15,8 @@ func ShareMemory(memory int64, readsInPlace bool) (forPages, forSource int64) {
 	}
 	return max(usable-forSource, pagestore.MinMemory), forSource
 }
+
+// ShareWithStream takes the memory for streamed WAL from the page store's.
+func ShareWithStream(memory int64) (forPages, forStream int64) {
+	return max(memory-memory/4, pagestore.MinMemory), memory / 4
+}

@@ -31,6 +31,7 @@ func DryRun(ctx context.Context, cfg Config) (Report, *Plan, error) {
 	c, dir := s.cursor, cfg.Handover.Dir.Data
 	if err == nil {
 		_, err = cfg.checkEnding(ctx, c)
+		err = errors.Join(c.Shortfall(), err)
 	}
 	plan := &Plan{Timelines: c.Log().History, Paths: s.outsidePaths(), SpaceBytes: s.copiedBytes}
 	obstacles := []error{err, MissingTablespaces(ctx, cfg.Spaces, s.mentioned)}

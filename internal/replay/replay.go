@@ -236,11 +236,18 @@ func (r *replayer) run(ctx context.Context, first *wal.Record) (Ending, error) {
 	stopped, replay := ctx, r.advance
 	if r.cfg.Follow {
 		ctx, replay = context.WithoutCancel(ctx), r.follow
+	} else if r.dir.Sources.Primary != nil {
+		replay = r.catchUp
 	}
 	if err := replay(ctx, stopped); err != nil {
 		return "", err
 	}
-	return r.finish(ctx)
+	// A standby that has not caught up keeps what it has gained.
+	ending, err := r.finish(ctx)
+	if err = errors.Join(r.cursor.Shortfall(), err); err != nil {
+		return "", err
+	}
+	return ending, nil
 }
 
 // prepare makes the changes that must hold for the server, whenever it takes over.
@@ -344,6 +351,7 @@ func (r *replayer) apply(ctx context.Context, rec *wal.Record) error {
 			if r.considered = usable; r.restartDue() {
 				return r.restart(ctx)
 			}
+			return r.dir.Passed(r.cursor)
 		}
 	}
 	return nil

@@ -179,6 +179,13 @@ func (a *attempt) findStart(ctx context.Context) (err error) {
 	if err := hand.OpenSources(ctx, walsource.Options{Memory: a.memory.wal, Jobs: req.Jobs, Fetches: req.Fetches, Warn: req.Warn}); err != nil {
 		return err
 	}
+	if req.Stream {
+		how := handover.Streaming{Engine: req.Engine, Provisional: a.to.scratch}
+		a.memory.pages, how.Memory = replay.ShareWithStream(a.memory.pages)
+		if err := hand.OpenPrimary(ctx, how); err != nil {
+			return err
+		}
+	}
 	want := hand.Request()
 	want.Promote, want.AcceptEnd, want.CheckAhead, want.Warn = !req.Standby, req.AcceptEnd, req.Jobs > 1, req.Warn
 	want.WholeSegments = a.files.Discards()

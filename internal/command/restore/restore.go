@@ -106,6 +106,8 @@ type Request struct {
 	Layout
 	DataDir    string
 	ArchiveOff bool
+	// Stream catches a Standby up from the primary that the backup's configuration names.
+	Stream bool
 	// KeepDamaged finishes in spite of damage in the backup.
 	KeepDamaged bool
 	// Reconfigured, if set, is told of each change to postgresql.auto.conf.

@@ -35,6 +35,7 @@ type Handover struct {
 	goal      walcursor.Consistency
 	walSynced func() error // waits for pg_wal to be durable
 	wrote     bool
+	advances  bool // the primary's slot, at each restartpoint
 	// rescueSpools saves what killed runs have fetched, if that had to wait for goal.
 	rescueSpools func(context.Context) error
 }
@@ -86,6 +87,10 @@ func (h *Handover) SyncWAL(ctx context.Context, history wal.History) func() erro
 
 // EstimateEnd guesses where the WAL ends, for a progress bar, or returns 0.
 func (h *Handover) EstimateEnd(ctx context.Context, log walcursor.Log) (end wal.LSN) {
+	if h.Sources.Primary != nil && !log.Follow {
+		_, end = h.Sources.Primary.Position()
+		return end
+	}
 	if log.Follow || h.Sources.Fetches() {
 		return 0
 	}
@@ -121,6 +126,9 @@ func (h *Handover) BeforeWrite(ctx context.Context, c *walcursor.Cursor) error {
 			return err
 		}
 		h.wrote = true
+	}
+	if err := h.retention.keepStreamed(ctx, c.End, false); err != nil {
+		return err
 	}
 	point := max(c.End, c.Pending.MinPoint)
 	if !h.Dir.needsMinPoint(point) {
@@ -181,7 +189,7 @@ func (h *Handover) pinOwnWAL(ctx context.Context) (err error) {
 // BytesToKeep is about how much WAL a run that reads up to end would add to
 // pg_wal, for a server that starts at redo.
 func (h *Handover) BytesToKeep(redo, end wal.LSN) (int64, error) {
-	if !h.Sources.HasArchive() {
+	if h.Sources.OnlyLocal() {
 		return 0, nil
 	}
 	oldest, err := h.retention.oldestNeeded(redo, end)
@@ -228,6 +236,7 @@ func (h *Handover) Restartpoint(ctx context.Context, c *walcursor.Cursor, state 
 	if err := h.retention.trim(ctx, c.Log().History, h.Current.Redo, c.End); err != nil {
 		return err
 	}
+	h.advanceSlot(ctx)
 	h.runHook(ctx, "archive_cleanup_command", h.Settings.cleanupCommand)
 	return nil
 }
@@ -254,7 +263,7 @@ func (h *Handover) CheckHandBack(c *walcursor.Cursor) error {
 // HandBack leaves the last stretch of WAL to the server. If the directory now
 // depends on that WAL, or a flag has named its source, it is put in pg_wal.
 func (h *Handover) HandBack(ctx context.Context, c *walcursor.Cursor) error {
-	if err := h.recordRequest(ctx, c); err != nil || !h.wrote && !h.Settings.ReadsInPlace() {
+	if err := h.recordRequest(ctx, c); err != nil || !h.wrote && !h.Settings.ReadsInPlace() && h.Sources.Primary == nil {
 		return err
 	}
 	if err := h.pinOwnWAL(ctx); err != nil {

@@ -61,7 +61,7 @@ func (r *retention) restored() status {
 // fill brings pg_wal up to end, for a server that starts at redo. It comes before
 // pg_control moves, and is durable when it returns.
 func (r *retention) fill(ctx context.Context, log walcursor.Log, redo, end wal.LSN) error {
-	if !r.sources.HasArchive() {
+	if r.sources.OnlyLocal() {
 		return nil
 	}
 	oldest, err := r.oldestNeeded(redo, end)
@@ -71,12 +71,23 @@ func (r *retention) fill(ctx context.Context, log walcursor.Log, redo, end wal.L
 	if err != nil {
 		return err
 	}
+	primary := r.sources.Primary
+	if primary != nil {
+		primary.Forget(oldest)
+		if err := r.keepStreamed(ctx, end, true); err != nil {
+			return err
+		}
+		log.Source = r.sources.Stored()
+	}
 	size := r.files.size
 	first := size.Start(oldest)
 	if oldest == end {
 		first = end
 	}
 	for start := max(first, r.next); start < end; start += wal.LSN(size) {
+		if primary != nil && !r.archived(log.History, start) {
+			continue
+		}
 		if err := r.copy(ctx, log, min(start+wal.LSN(size), end)-1); err != nil {
 			return err
 		}
@@ -128,6 +139,8 @@ func (r *retention) shieldBypassed(ctx context.Context, h wal.History, end wal.L
 		case err != nil || f.start < r.start || r.installed[f.name]:
 		case passed && origin == walsource.FromArchive:
 			err = r.files.setStatus(ctx, f.name, done)
+		case origin == walsource.FromPrimary && (f.start+wal.LSN(r.files.size) <= end || f.timeline < h.At(end-1)):
+			err = r.files.mark(ctx, f.name, r.restored())
 		case passed && origin == walsource.Unread, f.start >= end && f.timeline < h.At(end-1):
 			err = r.files.mark(ctx, f.name, done)
 		}
@@ -153,9 +166,9 @@ func (r *retention) shieldExpired(ctx context.Context, end wal.LSN) error {
 }
 
 // trim follows a move of pg_control to redo. It removes the segments that no reader
-// needs and that replay took from the archive. Any other may be the only copy.
+// needs and that replay took from the archive or the primary. Any other may be the only copy.
 func (r *retention) trim(ctx context.Context, h wal.History, redo, end wal.LSN) error {
-	if !r.sources.HasArchive() {
+	if r.sources.OnlyLocal() {
 		return nil
 	}
 	oldest, err := r.oldestNeeded(redo, end)
@@ -168,7 +181,8 @@ func (r *retention) trim(ctx context.Context, h wal.History, redo, end wal.LSN) 
 	}
 	var names []string
 	for _, f := range files {
-		if f.start < r.files.size.Start(oldest) && r.sources.Origin(f.timeline, f.start) == walsource.FromArchive && r.files.status(f.name) == done {
+		origin := r.sources.Origin(f.timeline, f.start)
+		if f.start < r.files.size.Start(oldest) && (origin == walsource.FromArchive || origin == walsource.FromPrimary) && r.files.status(f.name) == done {
 			names = append(names, f.name)
 			delete(r.installed, f.name)
 		}
@@ -182,7 +196,7 @@ func (r *retention) trim(ctx context.Context, h wal.History, redo, end wal.LSN) 
 // copyHistories puts in pg_wal the history files of the timelines in a range,
 // also of those that are not followed: a standby asks its primary for each.
 func (r *retention) copyHistories(ctx context.Context, from, to wal.Timeline) error {
-	for tli := max(from, 2); tli <= to && r.sources.HasArchive(); tli++ {
+	for tli := max(from, 2); tli <= to && !r.sources.OnlyLocal(); tli++ {
 		name := timeline.Name(tli)
 		data, err := r.sources.ReadFile(ctx, name)
 		if errors.Is(err, fs.ErrNotExist) {

@@ -63,10 +63,18 @@ func (c *Cursor) end() walsource.End {
 
 // LastFetch describes the fetch that ended replay, or returns "" if none did.
 func (c *Cursor) LastFetch() string {
-	if cause := c.reader.Tail().Cause; c.Stop != AtEnd || cause == 0 || cause == wal.CauseError {
+	if cause := c.reader.Tail().Cause; c.Stop != AtEnd || c.start.sources.Primary != nil || cause == 0 || cause == wal.CauseError {
 		return ""
 	}
 	return c.start.sources.Miss(c.start.sources.MissingName(c.end()))
+}
+
+// Shortfall says why a cursor that streams has not caught up with the primary, if so.
+func (c *Cursor) Shortfall() error {
+	if primary := c.start.sources.Primary; primary != nil && c.Stop == AtEnd {
+		return primary.Shortfall(c.start.Log.History, c.reader.Tail())
+	}
+	return nil
 }
 
 // DoubtsAnyEnd reports whether the end of WAL will be in doubt wherever it is, so
@@ -78,8 +86,8 @@ func (s *Start) DoubtsAnyEnd() bool {
 
 // DoubtLastFetch returns an error if that fetch failed in an unusual way.
 func (c *Cursor) DoubtLastFetch(ctx context.Context) error {
-	if c.Stop != AtEnd {
-		return nil
+	if c.Stop != AtEnd || c.start.sources.Primary != nil {
+		return c.Shortfall()
 	}
 	return c.start.sources.Doubt(ctx, c.start.sources.MissingName(c.end()))
 }
@@ -107,6 +115,9 @@ func (c *Cursor) CheckStop(ctx context.Context) (wal.Timeline, error) {
 	}
 	if req.hasTarget() && req.Standby && !req.Promote && !req.Follow {
 		req.warnf("the target (%s) is not in the WAL at hand, so the standby will wait for it.%s", req.Target, c.mayBePassed())
+	}
+	if c.start.sources.Primary != nil {
+		return highest, nil // see Shortfall
 	}
 	doubts, highest, err := c.doubts(ctx)
 	switch waits := req.Standby && !req.Promote; {

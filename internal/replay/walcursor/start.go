@@ -135,7 +135,7 @@ func (s *Start) local() Log {
 
 func (s *Start) readCheckpoint(ctx context.Context) error {
 	found, err := s.local().ReadCheckpoint(ctx, s.Checkpoint.LSN)
-	if err != nil && s.sources.HasArchive() {
+	if err != nil && !s.sources.OnlyLocal() {
 		found, err = s.Log.ReadCheckpoint(ctx, s.Checkpoint.LSN)
 	}
 	switch {

@@ -120,6 +120,10 @@ func isShort(err error) bool {
 // Newest returns the last of the unbroken run of timelines after from that have
 // a history file, or from itself. That is the server's meaning of "latest".
 func Newest(ctx context.Context, src Source, from wal.Timeline) (wal.Timeline, error) {
+	if set, ok := src.(*Set); ok && set.Primary != nil {
+		primary, _ := set.Primary.Position()
+		from = max(from, primary) // it need not have the history files of other branches
+	}
 	for tli := from; ; tli++ {
 		if _, err := src.ReadFile(ctx, timeline.Name(tli+1)); isAbsent(err) {
 			return tli, nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/walstream"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -16,6 +17,9 @@ import (
 type Set struct {
 	Source        // all of them in turn
 	Local  Source // pg_wal alone
+	// Primary is nil unless the run streams. Source leaves it out.
+	Primary      *walstream.Stream
+	archiveFirst bool
 
 	engine *aio.Engine
 	size   wal.SegmentSize
@@ -43,6 +47,7 @@ const (
 	Unread Origin = iota
 	FromPGWAL
 	FromArchive
+	FromPrimary
 )
 
 // NewSet returns the set that has only the pg_wal at walDir.
@@ -78,8 +83,11 @@ func (s *Set) AddCommand(text, dataDir string, opts Options) error {
 	return err
 }
 
-// HasArchive reports whether there is more than pg_wal.
+// HasArchive reports whether there is an archive.
 func (s *Set) HasArchive() bool { return s.command != nil || s.folder != "" || s.stored != nil }
+
+// OnlyLocal reports whether there is neither an archive nor a primary.
+func (s *Set) OnlyLocal() bool { return !s.HasArchive() && s.Primary == nil }
 
 // Fetches reports whether a command is run. The plain files that Open then
 // returns from the archive are this run's own, and may be linked elsewhere.
@@ -87,6 +95,13 @@ func (s *Set) Fetches() bool { return s.command != nil }
 
 // Open returns a segment, and notes its origin.
 func (s *Set) Open(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
+	if s.Primary != nil {
+		return s.openStreamed(ctx, tli, start)
+	}
+	return s.openStored(ctx, tli, start)
+}
+
+func (s *Set) openStored(ctx context.Context, tli wal.Timeline, start wal.LSN) (wal.Segment, error) {
 	segment, err := s.Source.Open(ctx, tli, start)
 	id := segmentID{tli, start}
 	switch {
@@ -151,7 +166,9 @@ func (s *Set) TakeUnsynced() []string {
 }
 
 // Crowded reports whether fetched files wait for a restartpoint to make room.
-func (s *Set) Crowded() bool { return s.command != nil && s.command.Crowded() }
+func (s *Set) Crowded() bool {
+	return s.command != nil && s.command.Crowded() || s.Primary != nil && s.Primary.Crowded()
+}
 
 // Release deletes the fetched segments of h that pg_control has passed.
 func (s *Set) Release(h wal.History, before wal.LSN) error {

@@ -69,6 +69,12 @@ func (d *FS) Open(path string, flag int) (*aio.File, error) {
 	return f, nil
 }
 
+// OpenScratch opens or creates a file for reading and writing, which Sync passes over.
+func (d *FS) OpenScratch(path string) (*aio.File, error) {
+	defer d.removed(path)
+	return d.Open(path, os.O_RDWR|os.O_CREATE)
+}
+
 // inheritOwner gives path to the owner of its directory, if we are root.
 func inheritOwner(path string) error {
 	if os.Geteuid() != 0 {

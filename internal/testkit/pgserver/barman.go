@@ -44,7 +44,7 @@ func (b *Barman) Path(names ...string) string {
 // incoming folder from its next start on.
 func (b *Barman) Adopt(c *Cluster) error {
 	b.cluster = c
-	conninfo := fmt.Sprintf("conninfo=host=%s port=%s user=%s dbname=postgres", c.Socket, port, Superuser)
+	conninfo := fmt.Sprintf("conninfo=host=%s port=%s user=%s dbname=postgres", c.Socket, c.port(), Superuser)
 	return errors.Join(b.Configure(conninfo, "path_prefix="+c.Install.Bin), c.Configure("archive_mode=on", "archive_command="+ArchiveCommand(b.Path("incoming"))))
 }
 

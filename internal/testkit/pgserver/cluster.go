@@ -2,6 +2,7 @@ package pgserver
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -17,8 +19,8 @@ import (
 // Superuser names the role that [Install.Init] creates and clients log in as.
 const Superuser = "postgres"
 
-// port only names the socket: each cluster has its own socket directory.
-const port = "5432"
+// port as a rule only names the socket: each cluster has its own socket directory.
+func (c *Cluster) port() string { return strconv.Itoa(cmp.Or(c.Port, 5432)) }
 
 // A Cluster is a data directory and, while it runs, its server. Starting and
 // stopping are not safe for concurrent use; making clients is.
@@ -26,6 +28,9 @@ type Cluster struct {
 	Install Install
 	Dir     string // the data directory
 	Socket  string // a private directory for the socket and the log
+
+	// Port, if set, is one on which the server also listens at 127.0.0.1.
+	Port int
 
 	server *server // nil when stopped
 }
@@ -123,7 +128,7 @@ func (c *Cluster) WriteFile(name string, data []byte) error {
 
 // DSN returns a connection URL for a database, good for libpq and pgx.
 func (c *Cluster) DSN(database string) string {
-	query := url.Values{"host": {c.Socket}, "port": {port}, "user": {Superuser}, "sslmode": {"disable"}}
+	query := url.Values{"host": {c.Socket}, "port": {c.port()}, "user": {Superuser}, "sslmode": {"disable"}}
 	return "postgresql:///" + url.PathEscape(database) + "?" + query.Encode()
 }
 
@@ -170,7 +175,7 @@ func (c *Cluster) Value(ctx context.Context, sql string) (string, error) {
 // environment that points it at this cluster.
 func (c *Cluster) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := Command(ctx, c.Install.Program(program), args...)
-	cmd.Env = append(cmd.Env, "PGHOST="+c.Socket, "PGPORT="+port, "PGUSER="+Superuser, "PGDATABASE=postgres", "PGDATA="+c.Dir)
+	cmd.Env = append(cmd.Env, "PGHOST="+c.Socket, "PGPORT="+c.port(), "PGUSER="+Superuser, "PGDATABASE=postgres", "PGDATA="+c.Dir)
 	return cmd
 }
 

@@ -64,7 +64,7 @@ func (s *Stanza) Configure(settings ...string) error {
 	s.merge(settings)
 	text := fmt.Sprintf("[global]\n%s\n", strings.Join(s.settings, "\n"))
 	if c := s.cluster; c != nil {
-		text += fmt.Sprintf("\n[%s]\npg1-path=%s\npg1-socket-path=%s\npg1-port=%s\npg1-user=%s\n", s.Name, c.Dir, c.Socket, port, Superuser)
+		text += fmt.Sprintf("\n[%s]\npg1-path=%s\npg1-socket-path=%s\npg1-port=%s\npg1-user=%s\n", s.Name, c.Dir, c.Socket, c.port(), Superuser)
 	}
 	// The archiver may be reading it.
 	if err := os.WriteFile(s.Config+".new", []byte(text), 0o644); err != nil {

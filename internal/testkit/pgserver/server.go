@@ -61,7 +61,11 @@ func (c *Cluster) Launch(settings ...string) error {
 		return fmt.Errorf("the server of %s is already running", c.Dir)
 	}
 	args := []string{"-D", c.Dir}
-	for _, s := range slices.Concat(settings, []string{"listen_addresses=", "unix_socket_directories=" + c.Socket, "port=" + port}) {
+	listen := "listen_addresses="
+	if c.Port != 0 {
+		listen += "127.0.0.1"
+	}
+	for _, s := range slices.Concat(settings, []string{listen, "unix_socket_directories=" + c.Socket, "port=" + c.port()}) {
 		args = append(args, "-c", s)
 	}
 	log, err := os.OpenFile(c.logPath(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o644)
