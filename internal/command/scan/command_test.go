@@ -33,8 +33,8 @@ func TestCommand(t *testing.T) {
 	c := pgtest.Start(t, pgtest.Newest(t))
 	c.Exec(`create table t (id int primary key, "=Note" text, amount numeric);
 		insert into t values (1, '=1+1', -2.5), (2, ' @x, y', null), (3, 'plain', 7), (-4, '', 0);
-		create table places (id int, spot point, "Area" circle[], half int generated always as (id / 2) virtual);
-		insert into places (id) values (1); create table spots (spot point);
+		create extension cube; create table places (id int, spot cube, "Area" cube[], half int generated always as (id / 2) virtual);
+		insert into places (id) values (1); create table spots (spot cube);
 		create view v as select 1; create schema s; create table s."Hidden" ();
 		create materialized view unfilled as select 1 with no data; create table broken as select generate_series(1, 300) n`)
 	broken := c.Path(c.Value("select pg_relation_filepath('broken')"))
@@ -66,7 +66,7 @@ func TestCommand(t *testing.T) {
 		{"places --columns id", 0, "1\n", ""},
 		{"t --columns id --limit 1 --explain", 0, "1\n", `.*hit +read +I/Os +mean size +waits +I/O time +look-ahead distance\n +table +0 +1 +1 .*total time.*`},
 		{"--list", 0, `postgres .*database, UTF8\n.*  public.t +16 kB +table\n    t_pkey +16 kB +B-tree index\n.*s."Hidden".*`, ""},
-		{"places", 2, "", `.*column spot: .*point.*column "Area": .*circle.*--columns id\n`},
+		{"places", 2, "", `.*column spot: .*cube.*column "Area": .*cube.*pgahead restore -d postgres --only public.places.*--columns id\n`},
 		{"places --columns half", 2, "", `.*column half: it is computed.*--columns id\n`},
 		{"spots", 2, "", `.*no column of it can be printed.* --count\n`},
 		{"spots --columns spot --count", 0, "0\n", ""},

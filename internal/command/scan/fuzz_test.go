@@ -24,21 +24,26 @@ type specimen struct {
 }
 
 // specimens returns a few tuples of every type, the edge cases among them.
-func specimens(f *testing.F) (all []specimen) {
+func specimens(f *testing.F) []specimen {
 	server := pgtest.Start(f, pgtest.Newest(f))
 	load(server, "types.sql")
 	server.Stop()
-	c := open(f, server.Dir, 0)
-	for _, table := range []string{"integers", "floats", "numerics", "strings", "documents", "times", "addresses", "jsonbs", "arrays", "ranges", "composites", "packed", "holds_packed", "altered"} {
-		plan, count := prepare(f, c, Request{Table: table}), 0
-		err := c.scanCatalog(f.Context(), table, plan.table.Files, func(t tuple.Heap) error {
-			if count++; count <= 12 {
+	return specimensOf(f, open(f, server.Dir, 0), 12, "integers", "floats", "numerics", "strings", "documents", "times", "addresses", "jsonbs", "arrays",
+		"ranges", "composites", "packed", "holds_packed", "altered", "shapes", "searches", "paths", "snapshots", "rights", "contributed", "pg_statistic_ext_data")
+}
+
+// specimensOf returns the first tuples of each table.
+func specimensOf(tb testing.TB, c *Cluster, each int, tables ...string) (all []specimen) {
+	for _, table := range tables {
+		plan, count := prepare(tb, c, Request{Table: table}), 0
+		err := c.scanCatalog(tb.Context(), table, plan.table.Files, func(t tuple.Heap) error {
+			if count++; count <= each {
 				all = append(all, specimen{plan, bytes.Clone(t)})
 			}
 			return nil
-		}, func(err error) { f.Error(err) })
+		}, func(err error) { tb.Error(err) })
 		if err != nil {
-			f.Fatal(err)
+			tb.Fatal(err)
 		}
 	}
 	return all

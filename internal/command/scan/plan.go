@@ -234,7 +234,7 @@ func (p *Plan) findColumns(ctx context.Context) error {
 		}
 	}
 	if len(problems) > 0 {
-		return fmt.Errorf("%s: %s; %s", p.name(p.table), strings.Join(problems, "; "), p.adviseColumns(ctx, usable))
+		return fmt.Errorf("%s: %s; %s; %s", p.name(p.table), strings.Join(problems, "; "), p.adviseRestore(), p.adviseColumns(ctx, usable))
 	}
 	return p.pickColumns(wanted)
 }
@@ -248,6 +248,11 @@ func (p *Plan) printable(ctx context.Context, c *catalog.Column) (typ *datum.Typ
 		return nil, "it is computed when it is read, and not stored", nil
 	}
 	return typ, "", err
+}
+
+func (p *Plan) adviseRestore() string {
+	return fmt.Sprintf("from a backup, pgahead restore -d %s --only %s makes a small cluster whose server can print every column",
+		quote.Shell(p.request.Database), quote.Shell(p.name(p.table)))
 }
 
 // adviseColumns ends with flags that work: the usable columns among those that
@@ -264,9 +269,9 @@ func (p *Plan) adviseColumns(ctx context.Context, usable []string) string {
 		}
 	}
 	if len(usable) == 0 {
-		return "no column of it can be printed, so export it from a server, or count its rows with --count"
+		return "without a server no column of it can be printed, but you can count its rows with --count"
 	}
-	return "choose other columns with --columns " + quote.Shell(strings.Join(usable, ","))
+	return "or choose other columns with --columns " + quote.Shell(strings.Join(usable, ","))
 }
 
 // pickColumns finds the columns in each part, where their order may differ.

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/pgahead/pgahead/internal/pg/copyfmt"
+	"github.com/pgahead/pgahead/internal/pg/datum"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
@@ -65,6 +66,11 @@ func TestEveryTypeEqualsCopy(t *testing.T) {
 			got, _ = export(t, clusters[(i+1)%3], Request{Table: table.Name, Header: true, Format: copyfmt.Format{CSV: true}})
 			same(t, table.Name+" as CSV", got, server.copy(t, what, "(format csv, header)"))
 		}
+		// The catalogs have types that no other table can.
+		for name := range strings.FieldsSeq(server.query(t, "select relname from pg_class where relnamespace = 11 and relkind = 'r'")) {
+			got, _ := export(t, clusters[0], Request{Table: "pg_catalog." + name})
+			same(t, name, got, server.copy(t, "pg_catalog."+name, ""))
+		}
 		for table, columns := range map[string]string{
 			"generated": "twice, A", `"Odd schema"."T.x"`: `"A b"`, `postgres.PUBLIC."one, ""odd"" column"`: `"\."`,
 			"pg_authid": "rolname,rolsuper", "pg_rewrite": "ev_action", "pg_catalog.pg_proc": "proname,proargtypes,proargnames,proargmodes,prosrc",
@@ -73,6 +79,29 @@ func TestEveryTypeEqualsCopy(t *testing.T) {
 			same(t, table, got, server.copy(t, fmt.Sprintf("(select %s from %s)", columns, table), "(header)"))
 		}
 	})
+}
+
+func TestExtensionsEqualCopy(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Start(t, pgtest.Extended(t))
+	load(c, "extensions.sql")
+	c.Exec("create table boxes (b box2d); create type hstore as (a int); create table namesake as select row(1)::hstore h")
+	c.Stop()
+	server, cluster := newOracle(t, c, "postgres"), open(t, c.Dir, 0)
+	for _, table := range []string{"vectors", "geometries", "namesake"} {
+		got, _ := export(t, cluster, Request{Table: table})
+		same(t, table, got, server.copy(t, table, ""))
+	}
+	refusal(t, cluster, Request{Table: "boxes"}, "box2d", "restore -d postgres --only public.boxes")
+
+	random := rand.New(rand.NewPCG(pgtest.Seed(t), 0))
+	for _, s := range specimensOf(t, cluster, 400, "vectors", "geometries") {
+		s.eachValue(s.tuple, func(typ *datum.Type, value []byte) {
+			for range 20 {
+				printValue(t, typ, mutate(random, value))
+			}
+		})
+	}
 }
 
 const bigValues = `

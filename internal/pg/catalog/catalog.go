@@ -40,15 +40,19 @@ const (
 	pgAttribute OID = 1249
 	pgProc      OID = 1255
 	pgClass     OID = 1259
+	pgAuthID    OID = 1260
 	pgDatabase  OID = 1262
 	pgDepend    OID = 2608
 	pgIndex     OID = 2610
 	pgInherits  OID = 2611
 	pgNamespace OID = 2615
 	pgOpclass   OID = 2616
+	pgOperator  OID = 2617
 	pgCollation OID = 3456
 	pgEnum      OID = 3501
 	pgRange     OID = 3541
+	pgTSDict    OID = 3600
+	pgTSConfig  OID = 3602
 
 	// firstUserOID is the first OID that initdb does not use.
 	firstUserOID OID = 16384
@@ -58,6 +62,7 @@ const (
 var catalogNames = map[OID]string{
 	pgType: "pg_type", pgProc: "pg_proc", pgClass: "pg_class", pgDepend: "pg_depend", pgIndex: "pg_index", pgInherits: "pg_inherits",
 	pgNamespace: "pg_namespace", pgOpclass: "pg_opclass", pgCollation: "pg_collation", pgEnum: "pg_enum", pgRange: "pg_range",
+	pgAuthID: "pg_authid", pgDatabase: "pg_database", pgOperator: "pg_operator", pgTSDict: "pg_ts_dict", pgTSConfig: "pg_ts_config",
 }
 
 // Source is where catalogs are read from.
@@ -118,13 +123,13 @@ type Catalog struct {
 	// Damage grows as further catalogs are read.
 	Damage Damage
 
-	columns   map[OID][]Column // of every relation that pg_attribute names
-	mapped    map[OID]OID      // the database's relation map
-	lost      map[OID]bool     // the catalogs that lack rows
-	source    Source
-	typeRows  map[OID]*typeRow // read on first use
-	types     map[OID]*datum.Type
-	textProcs map[OID]bool // read on first use
+	columns  map[OID][]Column // of every relation that pg_attribute names
+	mapped   map[OID]OID      // the database's relation map
+	lost     map[OID]bool     // the catalogs that lack rows
+	source   Source
+	typeRows map[OID]*typeRow // read on first use
+	types    map[OID]*datum.Type
+	outputs  map[OID]datum.Kind // of the extensions' output functions; read on first use
 }
 
 // Open reads a database's relations, with their columns and indexes.

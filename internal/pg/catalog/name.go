@@ -13,12 +13,7 @@ const maxNameLength = 63
 var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_$]*$`)
 
 // QuoteName writes a name so that SplitNames reads it back.
-func QuoteName(name string) string {
-	if plainName.MatchString(name) {
-		return name
-	}
-	return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
-}
+func QuoteName(name string) string { return quoteUnless(plainName.MatchString(name), name) }
 
 // SplitNames reads names with a separator between them as SQL does: a name is
 // in lower case unless it is between double quotes.
@@ -87,7 +82,7 @@ func (c *Catalog) Lookup(text string) (*Relation, error) {
 	if len(schemas) > 1 {
 		return nil, fmt.Errorf("%q has too many parts: write SCHEMA.TABLE", text)
 	} else if len(schemas) == 0 {
-		schemas = []string{"pg_catalog", "public"}
+		schemas = searchPath
 	}
 	found := make([]*Relation, len(schemas))
 	var similar []string

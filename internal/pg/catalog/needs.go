@@ -11,7 +11,7 @@ const ClassOID = pgClass
 // IsRead reports whether this package may read the catalog with that OID. Until a catalog
 // is rewritten, that is also the number of its file.
 func IsRead(oid OID) bool {
-	return catalogNames[oid] != "" || oid == pgAttribute || oid == pgDatabase || oid == pgTablespace
+	return catalogNames[oid] != "" || oid == pgAttribute || oid == pgTablespace
 }
 
 // Read returns the catalogs that this package may read.
@@ -21,7 +21,7 @@ func (c *Catalog) Read() []*Relation {
 
 // ReadOIDs lists the OIDs for which IsRead holds.
 func ReadOIDs() []OID {
-	return append(slices.Collect(maps.Keys(catalogNames)), pgAttribute, pgDatabase, pgTablespace)
+	return append(slices.Collect(maps.Keys(catalogNames)), pgAttribute, pgTablespace)
 }
 
 // WithToast returns rel, and its TOAST table and that table's indexes if it has one.

@@ -3,9 +3,10 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/datum"
-	"github.com/pgahead/pgahead/internal/pg/toast"
 	"github.com/pgahead/pgahead/internal/pg/tuple"
 )
 
@@ -24,14 +25,24 @@ var builtinKinds = map[OID]datum.Kind{
 	1082: datum.Date, 1083: datum.Time, 1266: datum.TimeTZ,
 	1114: datum.Timestamp, 1184: datum.TimestampTZ, 1186: datum.Interval,
 	1560: datum.Bits, 1562: datum.Bits,
+	600: datum.Point, 601: datum.Segment, 602: datum.Path, 603: datum.Box, 604: datum.Polygon, 628: datum.Line, 718: datum.Circle,
+	790: datum.Money, 3614: datum.TSVector, 3615: datum.TSQuery, 4072: datum.JSONPath,
+	2970: datum.Snapshot, 5038: datum.Snapshot, aclitem: datum.ACLItem, 2277: datum.AnyArray,
+	3361: datum.NDistinct, 3402: datum.Dependencies, 5017: datum.Bytea, // pg_mcv_list
+	3642: datum.IndexOnly, 4600: datum.IndexOnly, 4601: datum.IndexOnly, // gtsvector, and BRIN's summaries
+}
+
+// kindsFrom19 has those that PostgreSQL 19 prints in a new way.
+var kindsFrom19 = map[datum.Kind]datum.Kind{
+	datum.LSN: datum.PaddedLSN, datum.NDistinct: datum.NDistinctList, datum.Dependencies: datum.DependencyList,
 }
 
 const (
 	// CStringType is the type in which a B-tree stores a column of type name.
 	CStringType OID = 2275
 
-	arrayOutput      OID = 751 // the function array_out
-	internalLanguage OID = 12
+	arrayOutput     OID = 751  // the function array_out
+	arraySubscripts OID = 6179 // the function array_subscript_handler
 )
 
 // UnsupportedTypeError is the error for a type whose values cannot be printed.
@@ -45,14 +56,15 @@ func (e *UnsupportedTypeError) Error() string {
 
 // typeRow is a row of pg_type, with what pg_enum and pg_range add to it.
 type typeRow struct {
-	name    string
-	class   byte // typtype
-	storage tuple.Column
-	output  OID
-	inner   OID // an array's element, a domain's base, or a range's subtype
-	table   OID // of a composite
-	labels  map[uint32]string
-	open    bool // being resolved
+	name      string
+	class     byte // typtype
+	storage   tuple.Column
+	delimiter byte
+	output    OID
+	inner     OID // an array's element, a domain's base, or a range's subtype
+	table     OID // of a composite
+	labels    map[uint32]string
+	open      bool // being resolved
 }
 
 func (c *Catalog) readTypes(ctx context.Context) error {
@@ -60,7 +72,7 @@ func (c *Catalog) readTypes(ctx context.Context) error {
 	err := c.each(ctx, pgType, func(r *row) {
 		t := &typeRow{
 			name: r.name("typname"), class: r.char("typtype"), storage: r.storage("typlen", "typalign"),
-			output: r.oid("typoutput"), inner: r.oid("typelem"), table: r.oid("typrelid"),
+			output: r.oid("typoutput"), inner: r.oid("typelem"), table: r.oid("typrelid"), delimiter: r.char("typdelim"),
 		}
 		if t.class == 'd' {
 			t.inner = r.oid("typbasetype")
@@ -117,13 +129,20 @@ func (c *Catalog) Type(ctx context.Context, oid OID) (*datum.Type, error) {
 }
 
 func (c *Catalog) resolve(ctx context.Context, oid OID, r *typeRow) (_ *datum.Type, err error) {
-	t := &datum.Type{Name: r.name, Kind: builtinKinds[oid], Storage: r.storage, Labels: r.labels}
+	t := &datum.Type{Name: r.name, Kind: builtinKinds[oid], Storage: r.storage, Delimiter: r.delimiter, Labels: r.labels}
 	switch {
 	case t.Kind == datum.Interval && c.source.Dir.Control.Version < 17:
 		t.Kind = datum.FiniteInterval
-	case t.Kind == datum.LSN && c.source.Dir.Control.Version >= 19:
-		t.Kind = datum.PaddedLSN
+	case kindsFrom19[t.Kind] != 0 && c.source.Dir.Control.Version >= 19:
+		t.Kind = kindsFrom19[t.Kind]
+	case t.Kind == datum.ACLItem:
+		t.Labels, err = c.granteeNames(ctx)
+	case t.Kind == datum.AnyArray:
+		err = c.anyArray(ctx, t)
 	case t.Kind != 0:
+	case aliasCatalogs[oid].oid != 0:
+		t.Kind = datum.Alias
+		t.Labels, err = c.aliasNames(ctx, oid)
 	case r.class == 'd':
 		return c.Type(ctx, r.inner)
 	case r.class == 'e':
@@ -137,7 +156,7 @@ func (c *Catalog) resolve(ctx context.Context, oid OID, r *typeRow) (_ *datum.Ty
 	case r.class == 'c':
 		t.Kind, err = datum.Composite, c.resolveFields(ctx, t, r.table)
 	default:
-		t.Kind, err = datum.Text, c.checkPrintsAsText(ctx, r)
+		t.Kind, err = c.extensionKind(ctx, r)
 	}
 	switch t.Kind {
 	case datum.Array, datum.Vector, datum.Range, datum.Multirange:
@@ -178,24 +197,15 @@ func (c *Catalog) ColumnType(ctx context.Context, column *Column) (*datum.Type, 
 	return t, err
 }
 
-// checkPrintsAsText accepts an extension's type, such as citext, whose output
-// function is the server's own for text under another name.
-func (c *Catalog) checkPrintsAsText(ctx context.Context, t *typeRow) error {
-	if c.textProcs == nil && t.output >= firstUserOID {
-		procs := map[OID]bool{}
-		err := c.each(ctx, pgProc, func(r *row) {
-			if r.oid("prolang") == internalLanguage && toast.Size(r.stored("prosrc")) > 0 {
-				source, _ := toast.Plain(r.stored("prosrc"))
-				procs[r.oid("oid")] = string(source) == "textout"
-			}
-		})
-		if err != nil {
-			return err
+// anyArray describes the type of columns such as pg_statistic's, whose values may have
+// elements of any type. One that cannot be described is an error only if it is met.
+func (c *Catalog) anyArray(ctx context.Context, t *datum.Type) error {
+	t.Types = map[uint32]*datum.Type{}
+	for _, oid := range slices.Sorted(maps.Keys(c.typeRows)) {
+		// No array holds a type that has an anyarray within it: that one is open now.
+		if element, err := c.Type(ctx, oid); err == nil {
+			t.Types[uint32(oid)] = element
 		}
-		c.textProcs = procs
 	}
-	if t.output < firstUserOID || !c.textProcs[t.output] || t.storage.Len != tuple.Varlena {
-		return &UnsupportedTypeError{t.name}
-	}
-	return nil
+	return ctx.Err()
 }

@@ -3,6 +3,7 @@ package datum
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"math"
 	"strconv"
 
@@ -125,7 +126,7 @@ func (t *Type) appendDimension(dst []byte, a *array, dimension int) (_ []byte, e
 	dst = append(dst, '{')
 	for i := 0; i < a.lengths[dimension] && err == nil; i++ {
 		if i > 0 {
-			dst = append(dst, ',')
+			dst = append(dst, t.Element.Delimiter)
 		}
 		if dimension+1 < a.dimensions {
 			dst, err = t.appendDimension(dst, a, dimension+1)
@@ -149,5 +150,20 @@ func (t *Type) appendElement(dst []byte, a *array) ([]byte, error) {
 	if err != nil || t.Element.IsNumber() {
 		return dst, err
 	}
-	return arrayQuoting.Apply(dst, start, len(dst)-start == 4 && bytes.EqualFold(dst[start:], []byte("NULL"))), nil
+	null := len(dst)-start == 4 && bytes.EqualFold(dst[start:], []byte("NULL"))
+	if delimiter := t.Element.Delimiter; delimiter != ',' {
+		return commaFreeQuoting.Apply(dst, start, null || bytes.IndexByte(dst[start:], delimiter) >= 0), nil
+	}
+	return arrayQuoting.Apply(dst, start, null), nil
+}
+
+func (t *Type) appendAnyArray(dst, data []byte) ([]byte, error) {
+	if len(data) < 12 {
+		return dst, t.invalid()
+	}
+	typed := Type{Name: t.Name, Kind: Array, Element: t.Types[le.Uint32(data[8:])]}
+	if typed.Element == nil {
+		return dst, fmt.Errorf("the array's elements are of type %d, which cannot be printed without a server", le.Uint32(data[8:]))
+	}
+	return typed.appendArray(dst, data)
 }

@@ -2,7 +2,8 @@
 // server prints for them, and orders the values of the common key types.
 //
 // The text is that of a session with the default settings in UTC: DateStyle
-// ISO, IntervalStyle postgres, bytea_output hex and extra_float_digits 1.
+// ISO, IntervalStyle postgres, bytea_output hex, extra_float_digits 1 and
+// lc_monetary C.
 // Strings stay in the database's encoding.
 //
 // A value's data is its bytes once the header of a variable-length value is
@@ -70,24 +71,59 @@ const (
 	Composite
 	Range
 	Multirange
+	AnyArray // of the catalogs, whose values say what their elements are
+
+	Money
+	Point
+	Segment
+	Box
+	Line
+	Circle
+	Path
+	Polygon
+	TSVector
+	TSQuery
+	JSONPath
+	Snapshot
+	Alias // the reg* types
+	ACLItem
+	NDistinct
+	Dependencies
+	NDistinctList  // from PostgreSQL 19 on, which prints a JSON array
+	DependencyList // likewise
+	IndexOnly      // SQL can declare a column of such a type, but can only make it null
+
+	Hstore
+	LTree
+	LQuery
+	LTxtQuery
+	FloatVector // pgvector's vector
+	HalfVector
+	SparseVector
+	Geometry // PostGIS's geometry and geography
+
+	kindCount
 )
 
 // fixedSizes has the length of the data of each kind that has only one.
-var fixedSizes = [Multirange + 1]int{
+var fixedSizes = [kindCount]int{
 	Bool: 1, Int2: 2, Int4: 4, Int8: 8, Uint4: 4, Uint8: 8, Float4: 4, Float8: 8,
 	Date: 4, Time: 8, TimeTZ: 12, Timestamp: 8, TimestampTZ: 8, Interval: 16, FiniteInterval: 16,
 	UUID: 16, LSN: 8, PaddedLSN: 8, MACAddr: 6, MACAddr8: 8, Char: 1, TID: tuple.IDSize, Enum: 4,
+	Money: 8, Point: 16, Segment: 32, Box: 32, Line: 24, Circle: 24, Alias: 4,
 }
 
 // Type describes a type well enough to print its values. A domain is described
 // as its base type. It does not change once built, so goroutines may share it.
 type Type struct {
-	Name    string // for messages
-	Kind    Kind
-	Storage tuple.Column
+	Name      string // for messages
+	Kind      Kind
+	Storage   tuple.Column
+	Delimiter byte // between its values in an array
 
 	Element *Type             // of an array, vector, range or multirange
-	Labels  map[uint32]string // of an enum, by OID
+	Labels  map[uint32]string // by OID: an enum's labels, or the names of an alias's objects or an aclitem's roles
+	Types   map[uint32]*Type  // by OID: the elements that an anyarray may have
 	Fields  []*Type           // of a composite; nil for a dropped one
 	Layout  []tuple.Column    // of a composite, one for each field
 }
@@ -127,6 +163,12 @@ func (t *Type) Append(dst, data []byte) ([]byte, error) {
 		return dst, fmt.Errorf("enum %s has no label with OID %d", t.Name, le.Uint32(data))
 	case Array, Vector:
 		return t.appendArray(dst, data)
+	case AnyArray:
+		return t.appendAnyArray(dst, data)
+	case Alias:
+		return t.appendName(dst, le.Uint32(data))
+	case ACLItem:
+		return t.appendACLItem(dst, data)
 	case Composite:
 		return t.appendComposite(dst, data)
 	case Range:
@@ -200,6 +242,46 @@ func appendScalar(dst []byte, kind Kind, data []byte) (text []byte, ok bool) {
 		return appendXML(dst, data), bytes.IndexByte(data, 0) < 0
 	case JSONB:
 		return appendJSONB(dst, data, 0)
+	case Money:
+		return appendMoney(dst, signed(data)), true
+	case Point, Segment, Box, Line, Circle:
+		return appendShape(dst, shapeForms[kind], data), true
+	case Path:
+		return appendPath(dst, data)
+	case Polygon:
+		return appendPolygon(dst, data)
+	case TSVector:
+		return appendTSVector(dst, data)
+	case TSQuery:
+		return appendTSQuery(dst, data)
+	case JSONPath:
+		return appendJSONPath(dst, data)
+	case Snapshot:
+		return appendSnapshot(dst, data)
+	case NDistinct, Dependencies, NDistinctList, DependencyList:
+		return appendStatistics(dst, data, kind)
+	}
+	return appendExtension(dst, kind, data)
+}
+
+func appendExtension(dst []byte, kind Kind, data []byte) (text []byte, ok bool) {
+	switch kind {
+	case Hstore:
+		return appendHstore(dst, data)
+	case LTree:
+		return appendLTree(dst, data)
+	case LQuery:
+		return appendLQuery(dst, data)
+	case LTxtQuery:
+		return appendLTxtQuery(dst, data)
+	case FloatVector:
+		return appendDenseVector(dst, data, 4)
+	case HalfVector:
+		return appendDenseVector(dst, data, 2)
+	case SparseVector:
+		return appendSparseVector(dst, data)
+	case Geometry:
+		return appendGeometry(dst, data)
 	}
 	return dst, false
 }

@@ -25,9 +25,6 @@ const (
 	jsonbTrue      = 0x30000000
 	jsonbNull      = 0x40000000
 	jsonbContainer = 0x50000000
-
-	// jsonbMaxDepth is far more than a server's stack lets it store.
-	jsonbMaxDepth = 1 << 18
 )
 
 // jsonbChildren walks a container's children in order.
@@ -80,7 +77,7 @@ func (c *jsonbChildren) appendNext(dst []byte, depth int) ([]byte, bool) {
 }
 
 func appendJSONB(dst, data []byte, depth int) ([]byte, bool) {
-	if len(data) < 4 || depth > jsonbMaxDepth {
+	if len(data) < 4 || depth > maxDepth {
 		return dst, false
 	}
 	count, flags := int(le.Uint32(data)&jsonbCountMask), le.Uint32(data)&^jsonbCountMask

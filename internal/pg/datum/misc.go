@@ -84,3 +84,21 @@ func appendXML(dst, data []byte) []byte {
 	}
 	return append(dst, bytes.TrimPrefix(data, []byte("\n"))...)
 }
+
+// appendMoney prints a number of cents as the C locale does: -$1,234.56.
+func appendMoney(dst []byte, amount int64) []byte {
+	cents := uint64(amount)
+	if amount < 0 {
+		dst, cents = append(dst, '-'), -cents
+	}
+	var room [20]byte
+	dollars := strconv.AppendUint(room[:0], cents/100, 10)
+	dst = append(dst, '$')
+	for i, digit := range dollars {
+		if i > 0 && (len(dollars)-i)%3 == 0 {
+			dst = append(dst, ',')
+		}
+		dst = append(dst, digit)
+	}
+	return appendTwo(append(dst, '.'), int(cents%100))
+}

@@ -26,6 +26,7 @@ const spaces = " \t\n\r\v\f"
 
 var (
 	arrayQuoting     = NewQuoting("{},"+spaces, `\"`, `\\`)
+	commaFreeQuoting = NewQuoting("{}"+spaces, `\"`, `\\`) // in an array with another delimiter
 	compositeQuoting = NewQuoting("(),"+spaces, `""`, `\\`)
 	rangeQuoting     = NewQuoting("()[],"+spaces, `""`, `\\`)
 )

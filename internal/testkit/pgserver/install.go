@@ -82,6 +82,10 @@ func InstallRoot() string {
 // ToolDir returns the directory in which "make test" keeps current releases of backup tools.
 func ToolDir() string { return filepath.Join(InstallRoot(), "tools", "bin") }
 
+// ExtendedFolder is where, in [InstallRoot], "make test" keeps an install with pgvector
+// and PostGIS. [Find] passes over it.
+const ExtendedFolder = "extended"
+
 // Find returns the supported installs under [InstallRoot], in the usual places
 // of system packages and on PATH, newest first.
 func Find() []Install {

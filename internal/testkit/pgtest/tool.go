@@ -26,3 +26,14 @@ func Tool(t testing.TB, name string) string {
 	}
 	return path
 }
+
+// Extended returns an install that has pgvector and PostGIS. Without it the test ends: see [Lacks].
+func Extended(t testing.TB) Install {
+	t.Helper()
+	folder := filepath.Join(pgserver.InstallRoot(), pgserver.ExtendedFolder)
+	pg, err := pgserver.Open(filepath.Join(folder, "bin"))
+	if err != nil {
+		Lacks(t, `PostgreSQL with pgvector and PostGIS; run "make postgres" with micromamba on PATH, or link such an install to `+folder)
+	}
+	return pg
+}

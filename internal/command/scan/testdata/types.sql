@@ -153,3 +153,122 @@ select nextval('counter');
 create schema "Odd schema";
 create table "Odd schema"."T.x" as select 1 "A b";
 create unlogged table unlogged as select generate_series(1, 10) n;
+
+create function any_of(variadic choices text[]) returns text language sql as 'select choices[1 + pick(cardinality(choices))]';
+create function coordinate() returns float8 language sql as $$
+  select case pick(4) when 0 then pick(10) when 1 then round(random() * 1e5) / 100 else (random() - 0.5) * 10 ^ (pick(60) - 30) end $$;
+create function spot() returns point language sql as 'select point(coordinate(), coordinate())';
+create function spots(n int) returns text language sql as $$ select string_agg(spot()::text, ',') from generate_series(1, n) $$;
+
+create table shapes (p point, s lseg, b box, l line, c circle, open path, closed path, g polygon, boxes box[], points point[], m money, ms money[]);
+insert into shapes (p, s, b, l, c, boxes, m) values
+  ('(NaN,-0)', '[(Infinity,1),(2,-Infinity)]', '(NaN,1),(0,0)', '{NaN,1,0}', '<(0,0),NaN>', '{{(1,1),(0,0);NULL};{(2,2),(0,0);(3,3),(0,0)}}', '-92233720368547758.08');
+insert into shapes (m) values ('92233720368547758.07'), ('0'), ('-0.01'), ('999.99'), ('1000'), ('-100000');
+insert into shapes (open, g) values (('[' || spots(2000) || ']')::path, ('(' || spots(2000) || ')')::polygon);
+insert into shapes select spot(), lseg(spot(), spot()), box(spot(), spot()), format('{%s,1,%s}', coordinate(), coordinate())::line, circle(spot(), abs(coordinate())),
+  ('[' || spots(1 + pick(9)) || ']')::path, ('(' || spots(1 + pick(9)) || ')')::path, ('(' || spots(1 + pick(9)) || ')')::polygon,
+  array[box(spot(), spot()), maybe(box(spot()))], array[spot(), spot()], ((hashint8extended(n, 2) >> pick(64)) * 0.01)::money, array[n::money * 37]
+  from generate_series(1, 100) n;
+
+create function lexeme() returns text language sql as $$ select '''' || replace(replace('w' || noise(pick(4)), '\', '\\'), '''', '''''') || '''' $$;
+create function lexemes(n int) returns tsvector language sql as $$
+  select coalesce(string_agg(lexeme() || any_of('', ':1', ':16383A', ':' || 1 + pick(99) || 'B,200C,300D'), ' '), '')::tsvector from generate_series(1, n) $$;
+create function search(depth int) returns text language plpgsql as $$ begin
+  return case when depth <= 0 then lexeme() || any_of('', '', ':*', ':A', ':*BD', ':ABCD') when pick(4) = 0 then '!' || search(depth - 1)
+    else '(' || search(depth - 1 - pick(2)) || any_of('&', '|', '<->', '<0>', '<16384>') || search(depth - 1 - pick(2)) || ')' end;
+end $$;
+create table searches (v tsvector, q tsquery, qs tsquery[], vs tsvector[]);
+insert into searches (v, q) values ('', ''), (lexemes(3000), websearch_to_tsquery('english', '"the fat of the cats" or -rats')),
+  (setweight(to_tsvector('english', 'The cats and the cat'), 'A') || 'b a', ts_rewrite('a & b'::tsquery, 'a', 'c | !d'));
+insert into searches select lexemes(pick(8)), search(pick(5))::tsquery, array[search(1)::tsquery], array[strip(lexemes(2))] from generate_series(1, 200);
+
+create function step(depth int) returns text language plpgsql as $$
+declare version int := current_setting('server_version_num')::int / 10000;
+begin
+  return case when depth > 0 and pick(4) = 0 then ' ? (' || condition(depth - 1) || ')'
+    when depth > 0 and pick(5) = 0 then '[' || term(depth - 1) || any_of('', ' to last', ', last - 1 to 3, 0') || ']'
+    when version >= 19 and pick(5) = 0 then any_of('.lower()', '.upper()', '.initcap()', '.replace("a", "b")', '.ltrim()', '.rtrim("x")', '.btrim("y")', '.split_part(",", -2)')
+    when version >= 17 and pick(4) = 0 then any_of('.bigint()', '.boolean()', '.date()', '.decimal()', '.decimal(5)', '.decimal(+5, -2)', '.integer()',
+      '.number()', '.string()', '.time()', '.time(3)', '.time_tz(1)', '.timestamp()', '.timestamp_tz(6)')
+    else any_of('.a', '.' || to_json(noise(2)), '.*', '[*]', '.**', '.**{2}', '.**{last}', '.**{1 to last}', '.**{0 to 3}', '.**{last to 2}', '.type()', '.size()',
+      '.abs()', '.floor()', '.ceiling()', '.double()', '.keyvalue()', '.datetime()', '.datetime("HH24:MI")') end;
+end $$;
+create function term(depth int) returns text language plpgsql as $$ begin
+  return case when depth <= 0 then any_of('$', '$', '$v', '$"odd name"', 'null', 'true', 'false', '(' || round(number(), 30) || ')', '(1.50)', to_json(noise(3))::text)
+    when pick(2) = 0 then term(depth - 1) || step(depth) when pick(4) = 0 then '(' || any_of('-', '+') || term(depth - 1) || ')'
+    when pick(6) = 0 then '(' || condition(depth - 1) || ')' || step(0)
+    else '(' || term(depth - 1) || any_of(' + ', ' - ', ' * ', ' / ', ' % ') || term(depth - 1 - pick(2)) || ')' end;
+end $$;
+create function condition(depth int) returns text language plpgsql as $$ begin
+  return case pick(case when depth > 0 then 8 else 4 end)
+    when 0 then 'exists (' || term(depth) || ')' when 1 then term(depth) || ' starts with ' || any_of('"a"', '$v')
+    when 2 then term(depth) || ' like_regex "^a\\.b"' || any_of('', ' flag "i"', ' flag "ms"', ' flag "qxi"')
+    when 3 then term(depth) || any_of(' == ', ' <> ', ' < ', ' > ', ' <= ', ' >= ') || term(depth - 1)
+    when 4 then '!(' || condition(depth - 1) || ')' when 5 then '(' || condition(depth - 1) || ') is unknown'
+    else '(' || condition(depth - 1) || any_of(' && ', ' || ') || condition(depth - 1) || ')' end;
+end $$;
+create table paths (p jsonpath, ps jsonpath[]);
+insert into paths values ('$.a[*] ? (@ > 1 && @.b like_regex "x")', '{"strict $",$.a}');
+insert into paths select (any_of('', 'strict ', 'lax ') || case pick(2) when 0 then term(pick(5)) else condition(pick(4)) end)::jsonpath from generate_series(1, 600);
+
+create table snapshots (t txid_snapshot, p pg_snapshot);
+insert into snapshots select s::txid_snapshot, s::pg_snapshot from unnest(array['3:3:', '10:20:10,14,15', '4294967299:18446744073709551615:9223372036854775809']) s;
+
+-- Objects whose names need quotes or a schema, or hide one another.
+create role "odd ""role"; create role "user"; create role "Ünï"; create role "Plain_1";
+create schema hidden; create schema "select";
+do $$ declare w text; begin
+  for w in select word from pg_get_keywords() union select unnest(array['a$', '1a', 'é', 'A', '_a']) loop
+    execute format('create collation %I from "POSIX"', w);
+  end loop;
+end $$;
+create view public.pg_am as select; create view hidden.shapes as select; create view "select"."from" as select;
+create domain public.int4 as text; create domain hidden."My type" as int; create domain public."char" as int;
+create function public.now() returns int language sql as 'select 1';
+create function public.abs(text) returns int language sql as 'select 1';
+create function hidden."F"(public.int4[], hidden."My type", "char", variadic timetz[]) returns int language sql as 'select 1';
+create operator public.@ (rightarg = text, function = public.abs);
+create operator public.+ (leftarg = int, rightarg = int, function = int4mi);
+create operator hidden.<%> (leftarg = int, rightarg = int, function = int4mi);
+create operator public.<%%> (leftarg = int, rightarg = int, function = int4mi);
+create collation hidden."C" from "C";
+create text search configuration public.english (copy = simple); create text search dictionary hidden."D" (template = simple);
+do $$ declare a record; begin
+  for a in select * from (values ('regproc', 'pg_proc'), ('regprocedure', 'pg_proc'), ('regoper', 'pg_operator'), ('regoperator', 'pg_operator'),
+      ('regclass', 'pg_class'), ('regtype', 'pg_type'), ('regcollation', 'pg_collation'), ('regconfig', 'pg_ts_config'), ('regdictionary', 'pg_ts_dict'),
+      ('regnamespace', 'pg_namespace'), ('regrole', 'pg_authid'), ('regdatabase', 'pg_database')) v (type, catalog) where to_regtype(type) is not null loop
+    execute format('create table all_%1$s as select o::%1$s, array[o::%1$s] a from (select oid from %2$s union all values (0::oid), (4000000000)) v (o)', a.type, a.catalog);
+  end loop;
+end $$;
+
+create table rights (a aclitem, list aclitem[]);
+insert into rights select makeaclitem(a.oid, b.oid, 'select', a.oid < b.oid), acldefault(kind::"char", a.oid)
+  from (select oid from pg_authid union all values (0::oid), (4000000000)) a, pg_authid b, unnest('{r,d,f,n,p,s}'::text[]) kind where b.oid > 16000;
+
+create table measured as select n % 10 a, n % 5 b, n c, n::text d from generate_series(1, 300) n;
+create statistics together on a, b, c, (a + c) from measured;
+analyze measured, shapes, searches, rights, all_regclass;
+
+-- A column of each built-in type that a table can have.
+do $$ begin
+  execute (select format('create table every_type (%s)', string_agg(format('c%s %s', oid, oid::regtype), ', '))
+    from pg_type where oid < 10000 and typtype in ('b', 'r', 'm') and typelem not in (select oid from pg_type where typtype in ('p', 'c')));
+end $$;
+insert into every_type default values;
+
+create extension hstore; create extension ltree;
+create function label() returns text language sql as $$ select any_of('a', 'Top', 'x_1') || digits(pick(12)) $$;
+create function flagged() returns text language sql as $$ select label() || any_of('', '', '@', '*', '%', '*@%') $$;
+create function level() returns text language sql as $$
+  select any_of('*', flagged(), '!' || flagged(), flagged() || '|' || flagged() || '|' || flagged()) || any_of('', '', '{0}', '{2}', '{,}', '{1,}', '{,3}', '{2,4}') $$;
+create function words(depth int) returns text language plpgsql as $$ begin
+  return case when depth <= 0 then flagged() when pick(4) = 0 then '!' || words(depth - 1)
+    else '(' || words(depth - 1 - pick(2)) || any_of(' & ', ' | ') || words(depth - 1 - pick(2)) || ')' end;
+end $$;
+create table contributed (h hstore, hs hstore[], t ltree, ts ltree[], q lquery, x ltxtquery);
+insert into contributed (h, t) values ('', ''), ('""=>"", "NULL"=>NULL, a=>"NULL"', repeat('a', 255)::ltree),
+  ((select hstore(array_agg(md5(n::text)), array_agg(noise(3))) from generate_series(1, 1000) n), (repeat('ab.', 3000) || 'c')::ltree);
+insert into contributed select hstore(array[noise(2), noise(1), noise(4)], array[maybe(noise(3)), noise(pick(2)), maybe(noise(9))]), array[hstore(noise(1), noise(1))],
+  (label() || '.' || label() || '.' || label())::ltree, array[label()::ltree, ''], (level() || '.' || level() || '.' || level())::lquery, words(pick(5))::ltxtquery
+  from generate_series(1, 200);
+alter type hstore rename to pairs;

@@ -50,7 +50,8 @@ func programs() []need {
 	}
 }
 
-// servers are the oldest and a recent release of each established version, and an S3 server.
+// servers are the oldest and a recent release of each established version, an S3 server,
+// and a release with extensions.
 func servers() []need {
 	list := []need{needs("PostgreSQL 15 with lz4 and zstd",
 		findsServer(func(i pgserver.Install) bool { return i.Major == 15 && i.LZ4 && i.Zstd }), apt("postgresql-15"))}
@@ -62,7 +63,9 @@ func servers() []need {
 			needs("PostgreSQL "+oldest,
 				findsServer(func(i pgserver.Install) bool { return i.String() == oldest }), conda(oldest, "postgresql="+oldest)))
 	}
-	return append(list, needs("MinIO", findsTool("minio"), minio))
+	return append(list, needs("MinIO", findsTool("minio"), minio),
+		needs("pgvector and PostGIS", finds(filepath.Join(pgserver.InstallRoot(), pgserver.ExtendedFolder, "bin", "postgres")),
+			conda(pgserver.ExtendedFolder, "postgresql", "pgvector", "postgis")))
 }
 
 // released lists where a release of a major version may be had.
