@@ -39,8 +39,6 @@ func (opt *Options) setDefaults() error {
 		return fmt.Errorf("cannot work with %d jobs", opt.Jobs)
 	case opt.Archive != "" && opt.RestoreCommand != "":
 		return errors.New("name either an archive or a restore command, not both")
-	case opt.namesRepository() && opt.Archive+opt.RestoreCommand != "":
-		return errors.New("name either a repository, an archive or a restore command, not several")
 	case opt.Stream && opt.Promote:
 		return errors.New("a run that streams leaves a standby: catch up first, and promote in a second run")
 	case opt.Follow && opt.DryRun:

@@ -41,6 +41,8 @@ type Options struct {
 	// Repository is a backup repository whose WAL to read: a directory, or
 	// s3://BUCKET/PREFIX with the AWS variables of the environment. Stanza chooses
 	// among its clusters. Alone, it is looked up in the backup tool's configuration.
+	// Archive or RestoreCommand takes the place of its WAL. A damaged page that
+	// replay needs is rebuilt from its backups, also after a plain crash.
 	Repository, Stanza string
 	// RestoreCommand fetches WAL, as the setting of that name does.
 	RestoreCommand string

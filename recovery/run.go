@@ -32,6 +32,12 @@ func Run(ctx context.Context, opt Options) (Result, error) {
 	}
 	r := &run{opt: opt}
 	err := r.do(ctx)
+	for r.mayMend(ctx, err) {
+		first := r
+		r = &run{opt: opt, mends: true}
+		err = r.do(ctx)
+		r.result.Rescued += first.result.Rescued
+	}
 	if opt.Unattended {
 		err = r.stepAside(ctx, err)
 	}
@@ -44,6 +50,10 @@ type run struct {
 	result Result
 	// onlyLook makes a dry run pass over what pgahead alone cannot do.
 	onlyLook bool
+	// mends says that an earlier run has met a damaged page, and mended that this
+	// one has rebuilt some.
+	mends, mended bool
+	repository    repo.Repository
 
 	engine   *aio.Engine
 	dir      *handover.Dir
@@ -75,7 +85,7 @@ func (r *run) do(outer context.Context) error {
 		}
 	case interrupted:
 		err = failure.Interrupted.Errorf("interrupted: %w\n%s", err, r.describeState())
-	case err != nil && ctx.Err() == nil && !r.report.Began && (r.dir == nil || !r.dir.Changed()):
+	case err != nil && ctx.Err() == nil && !r.mends && !r.report.Began && (r.dir == nil || !r.dir.Changed()):
 		err = refusal{replay.Classify(err)}
 	default:
 		err = replay.Classify(err)
@@ -195,8 +205,17 @@ func (r *run) openRepository(ctx context.Context, o *handover.Overrides) error {
 	if opened.Store.Remote() {
 		r.storeMemory = formats.ReadAhead(opt.Memory)
 	}
-	o.RepositoryCommand = opened.RestoreCommand()
-	o.Repository, err = opened.WAL(ctx, r.dir.Control.SystemID)
+	switch r.repository, o.Backups = opened.Repository, true; {
+	case opt.Archive+opt.RestoreCommand != "":
+		return nil
+	case r.dir.Mode == handover.Crashed: // its backups are of use without any WAL
+		o.Repository, err = opened.Archive(ctx, r.dir.Control.SystemID)
+	default:
+		o.Repository, err = opened.WAL(ctx, r.dir.Control.SystemID)
+	}
+	if o.Repository != nil {
+		o.RepositoryCommand = opened.RestoreCommand()
+	}
 	return err
 }
 
@@ -238,6 +257,11 @@ func (r *run) replay(ctx context.Context) error {
 		return err
 	}
 	start.WarnOfOtherBranches(ctx)
+	if r.mends {
+		if err := r.mend(ctx, start, sourceMemory-r.storeMemory); err != nil {
+			return err
+		}
+	}
 
 	cfg := replay.Config{
 		Start: start, Handover: r.hand, Spaces: r.spaces, Promote: opt.Promote, Follow: opt.Follow,
@@ -257,7 +281,7 @@ func (r *run) replay(ctx context.Context) error {
 		err = fmt.Errorf("%w\nUntil a run gets past the mapped tablespaces, %s keeps the server from starting", err, r.dir.Data.Join(tablespace.GuardFile))
 	}
 	r.note(report)
-	return err
+	return r.adviseOnPage(err)
 }
 
 // note fills in the result.

@@ -28,6 +28,7 @@ import (
 	"slices"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/command/owners"
 	"github.com/pgahead/pgahead/internal/command/scan"
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
@@ -141,8 +142,8 @@ func Run(ctx context.Context, o Options) (Result, error) {
 		}
 		defer c.Engine.Close()
 	}
-	c.names = names{dir: c.dir, options: scan.Options{Engine: c.Engine, Memory: c.Memory, Jobs: c.Jobs}}
-	defer c.names.close()
+	c.names = owners.New(c.dir, scan.Options{Engine: c.Engine, Memory: c.Memory, Jobs: c.Jobs})
+	defer c.names.Close()
 	suspects, err := c.scan(ctx)
 	if err != nil {
 		return Result{}, err
@@ -169,7 +170,7 @@ type checker struct {
 	dir       *datadir.Dir
 	files     []datadir.File
 	databases []datadir.Database
-	names     names
+	names     *owners.Finder
 	zeros     []suspect                 // the runs of zero pages, in order
 	roots     map[effect.ForkID]wal.LSN // of the B-trees that have one
 	result    Result
@@ -280,7 +281,7 @@ func (c *checker) warnf(format string, args ...any) {
 func (c *checker) report(ctx context.Context, suspects, unused []suspect) {
 	for _, s := range suspects {
 		if p := c.describe(s); s.excuse == "" {
-			c.names.label(ctx, &p, s.file.Relation)
+			p.Database, p.Relation = c.names.Names(ctx, s.file.Relation)
 			c.result.Problems = append(c.result.Problems, p)
 		} else {
 			p.Reason += "; " + s.excuse

@@ -134,7 +134,7 @@ func (w *witnesses) metapage(ctx context.Context, run suspect, next *page.Page) 
 		return []witness{{0, 1, next.LSN(), says}}
 	}
 	const firstUserOID = 16384 // an extension's index may be laid out in any way
-	if _, rel := w.names.find(ctx, run.file.Relation); rel != nil &&
+	if _, rel := w.names.Find(ctx, run.file.Relation); rel != nil && w.names.Exact(ctx) &&
 		(rel.Index != nil && rel.Index.Valid && rel.Method < firstUserOID || rel.Kind == catalog.Sequence && !rel.Unlogged) {
 		return []witness{{0, 1, 0, says}}
 	}

@@ -109,7 +109,7 @@ func (o verifyOutput) print(w io.Writer) {
 		fmt.Fprintf(w, "%s pending, which recovery will replace unread.\n", units.Count(n, "bad page"))
 	}
 	if n := len(o.Problems); n > 0 {
-		fmt.Fprintf(w, "Found %s. Copy the directory before changing it; then restore a damaged table from a backup, or reindex a damaged index.\n",
+		fmt.Fprintf(w, "Found %s. pgahead repair rebuilds damaged pages from the WAL and a backup; try it with --dry-run.\n",
 			units.Count(n, "problem"))
 	} else {
 		fmt.Fprintln(w, "No damage found.")

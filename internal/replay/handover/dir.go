@@ -123,6 +123,9 @@ func (d *Dir) Changed() bool { return d.changed }
 // NoteChange comes before a change that is made by other means than d's.
 func (d *Dir) NoteChange() { d.changed = true }
 
+// BeginChange is NoteChange, and fails if the directory is no longer ours.
+func (d *Dir) BeginChange() error { return d.beginChange() }
+
 // beginChange fails if the directory is no longer ours.
 func (d *Dir) beginChange() error {
 	d.changed = true

@@ -90,7 +90,7 @@ func (h *Handover) checkUnsignalled(ctx context.Context, want *Intent) error {
 	switch onlySource := s.flagTarget.Kind == target.None && s.flags.Timeline == ""; {
 	case fresh && want.Promote:
 		return err
-	case want.Unattended && onlySource, recorded && err == nil:
+	case (want.Unattended || s.flags.Backups && !want.Promote) && onlySource, recorded && err == nil:
 	case recorded || fresh && err != nil:
 		return err
 	default:

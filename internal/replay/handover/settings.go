@@ -27,6 +27,8 @@ type Overrides struct {
 	// restore_command, or "": the server is given it, and pgahead never runs it.
 	Repository        repo.Archive
 	RepositoryCommand string
+	// Backups says that a repository is named, which a crashed primary may take pages from.
+	Backups bool
 	// HasTarget says that TargetKind and TargetValue count. target.None then
 	// takes any target away.
 	HasTarget   bool

@@ -92,3 +92,9 @@ func (h *Handover) BackupTime() time.Time {
 	}
 	return time.Unix(h.Current.Time, 0)
 }
+
+// LookIntoArchive adds the archive that a flag names to a set that replay does not read.
+func (h *Handover) LookIntoArchive(set *walsource.Set, opts walsource.Options) error {
+	opts.SystemID, opts.Provisional, opts.Keep = h.Dir.Control.SystemID, true, h.rescue
+	return h.addArchive(set, opts)
+}

@@ -268,7 +268,6 @@ func (r *stored) testWALCommands(t *testing.T) {
 
 func (r *stored) testMisuse(t *testing.T) {
 	c := restored(t, r.base)
-	says(t, refuses(t, c, "--repo", r.folder, "--archive", r.folder), "either a repository")
 	says(t, refuses(t, c, "--repo="), "must not be empty")
 	says(t, refuses(t, c, "--repo", r.folder, "--stanza=other"), "other")
 	says(t, refuses(t, c, "--repo", r.base.Dir), "no archive of WAL")
