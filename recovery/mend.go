@@ -21,6 +21,17 @@ func (r *run) mayMend(ctx context.Context, outcome error) bool {
 	return badPage && ctx.Err() == nil && r.repository != nil && (!r.mends || r.mended && r.opt.Follow)
 }
 
+// resumesMending reports whether a run that was stopped may have left half a page, which
+// without checksums replay would not notice.
+func (r *run) resumesMending() bool {
+	if r.opt.DryRun || !rebuild.Interrupted(r.dir.Data) {
+		return false
+	} else if r.repository == nil {
+		r.opt.Warn("a repair was stopped while it wrote pages: run pgahead repair before you start the server")
+	}
+	return r.repository != nil
+}
+
 func (r *run) adviseOnPage(err error) error {
 	if _, badPage := errors.AsType[*pagestore.PageError](err); badPage && r.repository == nil {
 		return fmt.Errorf("%w\nTo rebuild the page from a backup, run again with --repo", err)

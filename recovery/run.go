@@ -257,7 +257,7 @@ func (r *run) replay(ctx context.Context) error {
 		return err
 	}
 	start.WarnOfOtherBranches(ctx)
-	if r.mends {
+	if r.mends || r.resumesMending() {
 		if err := r.mend(ctx, start, sourceMemory-r.storeMemory); err != nil {
 			return err
 		}

@@ -178,7 +178,8 @@ func (j *job) findShortFiles(ctx context.Context, f *findings, listing *datadir.
 		actual, there := has[id]
 		orphan := exact && len(prepared) == 0 && sound[id.Relation.Database] && !owned[id.Relation]
 		switch {
-		case !isLogged(id.Fork) || actual >= size || orphan || id.Fork == wal.MainFork && unlogged(id.Relation):
+		case !isLogged(id.Fork) || orphan || id.Fork == wal.MainFork && unlogged(id.Relation):
+		case actual >= size && (there || !exact || sound[id.Relation.Database]): // an empty one may have been dropped
 		case there:
 			f.suspects = append(f.suspects, rebuild.Suspect{
 				ForkID: id, First: page.Number(actual / page.Size), End: rebuild.ToEnd, MayBeUnused: true, Reason: "the file is cut short",

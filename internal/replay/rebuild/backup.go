@@ -59,6 +59,7 @@ func (r *Rebuilder) eachBackup(ctx context.Context) iter.Seq2[*repo.Info, error]
 			yield(nil, err)
 			return
 		}
+		r.gap = 0 // so that the caller meets it, and can tell of it
 		for i := range r.backups {
 			b := &r.backups[i]
 			later := b.Start > r.End.CheckpointLSN && b.Start >= r.End.LSN && !r.End.Open

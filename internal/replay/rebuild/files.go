@@ -201,15 +201,17 @@ func (r *Rebuilder) write(ctx context.Context, o *Outcome) error {
 	if len(o.Blocks) == 0 {
 		return r.writeFile(ctx, o, r.files.Locate(o.ForkID, 0), nil)
 	}
-	for rest := o.Blocks; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && rest[n]/perFile == rest[0]/perFile {
-			n++
-		}
-		if err := r.writeFile(ctx, o, r.files.Locate(o.ForkID, rest[0]), rest[:n]); err != nil {
+	var files [][]page.Number
+	for from, to := range aio.Runs(o.Blocks, int(perFile), int(perFile), perFile) {
+		files = append(files, o.Blocks[from:to])
+	}
+	if o.Creates {
+		slices.Reverse(files) // until the first is there, the server sees no table at all
+	}
+	for _, blocks := range files {
+		if err := r.writeFile(ctx, o, r.files.Locate(o.ForkID, blocks[0]), blocks); err != nil {
 			return err
 		}
-		rest = rest[n:]
 	}
 	return nil
 }

@@ -81,5 +81,10 @@ func (s *survey) record(rec *wal.Record, ended *xact.Outcome) error {
 	if rec.LSN < s.redo || len(rec.Blocks) == 0 {
 		s.sizes.Observe(rec, ended)
 	}
+	if rec.Rmgr == wal.Storage && rec.LSN < s.redo {
+		if made, _ := effect.AppendFiles(nil, rec, nil); len(made) == 1 && made[0].Kind == effect.Create {
+			s.sizes[made[0].ForkID] += 0 // it exists, though it may stay empty
+		}
+	}
 	return nil
 }

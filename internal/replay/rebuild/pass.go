@@ -67,7 +67,7 @@ func (r *Rebuilder) read(ctx context.Context, p *pass, f follower) error {
 		if damage, ok := errors.AsType[*wal.DamageError](err); ok && damage.Next > reached {
 			next = damage.Next
 		}
-		if p.backup != nil && reached > r.gap {
+		if p.backup != nil && reached > p.from { // so the WAL is this backup's
 			r.gap = reached
 		}
 		if from = next; p.backup != nil || from > r.End.CheckpointLSN {

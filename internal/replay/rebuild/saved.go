@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
@@ -117,6 +118,12 @@ func (x *index) add(next savedRun) {
 
 func (r *Rebuilder) finish(ctx context.Context, folder string) error {
 	return r.fs.Rename(ctx, filepath.Join(folder, unfinishedName), filepath.Join(folder, savedIndex))
+}
+
+// Interrupted reports whether a run was stopped while it wrote to a directory.
+func Interrupted(dir *datadir.Dir) bool {
+	entries, _ := os.ReadDir(dir.Join(savedFolder))
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return dir.Has(filepath.Join(savedFolder, e.Name(), unfinishedName)) })
 }
 
 // Unfinished is the work of earlier runs that were stopped while they wrote.

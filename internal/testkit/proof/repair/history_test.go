@@ -60,7 +60,11 @@ func TestEveryPage(t *testing.T) {
 			// Pages that were added and never used are in no record.
 			got, want := bytes.TrimRight(w.ReadFile(file), "\x00"), bytes.TrimRight(theirs.ReadFile(file), "\x00")
 			if !bytes.Equal(got, want) {
-				t.Errorf("%s differs from the server's: %d bytes and %d", file, len(got), len(want))
+				at := 0
+				for at < min(len(got), len(want)) && got[at] == want[at] {
+					at++
+				}
+				t.Errorf("%s differs from the server's at byte %d of block %d", file, at%page.Size, at/page.Size)
 			}
 		}
 		w.Run("pg_checksums", "--check")
@@ -149,8 +153,8 @@ func TestTwin(t *testing.T) {
 	twin.backUp("twins")
 	s.Start()
 	s.churn()
-	for _, each := range []*site{s, twin} {
-		for range 3 {
+	for each, segments := range map[*site]int{s: 3, twin: 6} {
+		for range segments {
 			each.Exec("insert into empty values (1)")
 			each.forget()
 		}

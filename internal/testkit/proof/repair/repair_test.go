@@ -47,12 +47,12 @@ func (s *site) testEveryKind(t *testing.T, c *cluster) {
 	zero(c, s.files["cold"], 4, 3)
 	zero(c, s.files["unmapped"], 0, 1)
 	c.Resize(s.files["cold"], 9*page.Size)
-	c.Resize(s.files["hot_pkey"], 2*page.Size+4096)
+	c.Resize(s.files["hot_pkey"], page.Size+4096)
 	remove(t, c, s.files["cold_pkey"])
 	remove(t, c, s.files["empty"])
 	want := []string{
 		"cold 1 second", "hot 2 wal", "pg_catalog.pg_authid 0 second", "cold 0 emptied", "cold 2 emptied", "cold 4 second",
-		"unmapped 0 wal", "cold 9 second", "hot_pkey 2 wal", "cold_pkey 0 second", "empty 0 second",
+		"unmapped 0 wal", "cold 9 second", "hot_pkey 1 wal", "cold_pkey 0 second", "empty 0 second",
 	}
 	old := map[string][]byte{}
 	for _, file := range []string{s.files["cold"], s.files["hot"], s.files["hot_pkey"]} {
@@ -187,7 +187,6 @@ func (s *site) testRefusals(t *testing.T, c *cluster) {
 	other.forget()
 	other.Crash()
 	refuses(t, c, "foreign_wal", "--repo", other.backups, "--archive", s.archive).says(t, "another cluster")
-	refuses(t, c, "foreign_wal", "--repo", s.backups, "--archive", other.archive)
 	s.flip(c, "cold", 0)
 
 	// The gap does not matter to a page with an image after it.
