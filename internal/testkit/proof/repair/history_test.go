@@ -36,18 +36,19 @@ func TestEveryPage(t *testing.T) {
 		must(t, err)
 		listing, err := dir.Walk()
 		must(t, err)
-		var ruined []string
+		ruined := map[string]int64{} // from which byte on; what is before keeps the primary's hints
 		for i, f := range listing.Files {
 			// The templates are the same again, and only cost time.
 			if f.Fork != wal.MainFork || f.Unlogged || f.Relation.Database == 1 || f.Relation.Database == 4 {
 				continue
 			}
-			switch ruined = append(ruined, f.Path); {
+			switch ruined[f.Path] = 0; {
 			case f.Size == 0:
 			case i%4 == 0:
 				remove(t, s.cluster, f.Path)
 			case i%4 == 1:
 				w.Resize(f.Path, f.Size/3)
+				ruined[f.Path] = f.Size / 3 &^ (page.Size - 1)
 			case i%4 == 2:
 				zero(s.cluster, f.Path, 0, f.Size/page.Size)
 			default:
@@ -56,15 +57,15 @@ func TestEveryPage(t *testing.T) {
 		}
 		done := run(t, 0, "repair", s.cluster, s.source("--quiet")...)
 		t.Logf("%d pages of %d files", done.PagesRepaired, len(ruined))
-		for _, file := range ruined {
+		for file, from := range ruined {
 			// Pages that were added and never used are in no record.
-			got, want := bytes.TrimRight(w.ReadFile(file), "\x00"), bytes.TrimRight(theirs.ReadFile(file), "\x00")
+			got, want := bytes.TrimRight(w.ReadFile(file)[from:], "\x00"), bytes.TrimRight(theirs.ReadFile(file)[from:], "\x00")
 			if !bytes.Equal(got, want) {
 				at := 0
 				for at < min(len(got), len(want)) && got[at] == want[at] {
 					at++
 				}
-				t.Errorf("%s differs from the server's at byte %d of block %d", file, at%page.Size, at/page.Size)
+				t.Errorf("%s differs from the server's at byte %d of block %d", file, at%page.Size, (int(from)+at)/page.Size)
 			}
 		}
 		w.Run("pg_checksums", "--check")

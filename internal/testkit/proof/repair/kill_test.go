@@ -78,8 +78,12 @@ func TestKills(t *testing.T) {
 
 	self, err := os.Executable()
 	must(t, err)
-	step := 1
-	for killed := true; killed && !t.Failed(); step++ {
+	stride := 4
+	if pgtest.Soak() {
+		stride = 1
+	}
+	step := 1 + int(pgtest.Seed(t)%uint64(stride))
+	for killed := true; killed && !t.Failed(); step += stride {
 		t.Run(fmt.Sprint("step ", step), func(t *testing.T) {
 			c := s.CopyFor(t)
 			cmd := exec.Command(self, victimArgument, strconv.Itoa(step), c.Dir, s.backups, s.archive)
@@ -111,8 +115,8 @@ func TestKills(t *testing.T) {
 			}
 		})
 	}
-	if step < 12 {
-		t.Errorf("only %d kills", step-2)
+	if step < 20 {
+		t.Errorf("the run was over by step %d", step)
 	}
 	s.isWhole(t, whole)
 
