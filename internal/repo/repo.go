@@ -6,7 +6,8 @@
 // Two rules hold for every format. Only what is truly absent gives an error that
 // matches fs.ErrNotExist, and that is never an object which the repository's own
 // lists promise: that is a *DamageError. And a reader returns io.EOF only after it
-// has checked every checksum and size that the repository has for its bytes.
+// has checked every checksum and size that the repository has for its bytes,
+// unless their Entry is Provisional.
 package repo
 
 import (
@@ -127,6 +128,9 @@ type Entry struct {
 	Size int64
 	// Unchecked says that the repository has no checksum for this file's bytes.
 	Unchecked bool
+	// Provisional says that the file's check is that of a whole stream, such as a compressed
+	// tar. Its io.EOF then vouches for nothing until Walk has returned.
+	Provisional bool
 }
 
 // CheckPath refuses a name that is not a clean path within the data directory.

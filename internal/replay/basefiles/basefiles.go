@@ -102,6 +102,7 @@ type Set struct {
 	held        map[segmentID]*segment
 	lastSegment map[wal.Relation]uint32 // of those that have several
 	suspects    map[string]Suspects
+	provisional map[string]Suspects // written whole by the walk that is under way
 }
 
 // segmentID names one file of a main fork.

@@ -30,6 +30,7 @@ type layer struct {
 	*Set
 	dirMode fs.FileMode
 	dirs    map[string]bool // that are known to exist
+	relaid  []string        // provisional files that had gone since an earlier Lay, other than main forks
 }
 
 // Lay makes every wanted file. After an earlier run that got past Lay, it leaves alone
@@ -37,8 +38,15 @@ type layer struct {
 func (s *Set) Lay(ctx context.Context) error {
 	l := &layer{Set: s, dirs: map[string]bool{".": true}}
 	want := func(e repo.Entry) (bool, error) { return l.want(ctx, e) }
-	err := s.cfg.Backup.Walk(ctx, repo.Visitor{Want: want, Read: l.read, Jobs: s.cfg.Jobs, Damaged: s.cfg.Damaged})
-	return errors.Join(err, context.Cause(ctx))
+	err := errors.Join(s.walk(ctx, want, l.read), context.Cause(ctx))
+	if err != nil {
+		for _, name := range l.relaid { // the next run would take them for sound
+			if failed := os.Remove(l.join(name)); !errors.Is(failed, fs.ErrNotExist) {
+				err = errors.Join(err, failed)
+			}
+		}
+	}
+	return err
 }
 
 // placeOf returns the name that a backup's file has until the restore has finished.
@@ -83,6 +91,9 @@ func (l *layer) want(ctx context.Context, e repo.Entry) (bool, error) {
 	if there && (finished || !isMain) {
 		l.advance(e.Size)
 		return false, nil
+	}
+	if l.cfg.To.Laid() && e.Provisional && !isMain {
+		l.relaid = append(l.relaid, placeOf(e.Path))
 	}
 	if isRelation && l.cfg.Strategy == Outline {
 		return false, l.create(e, true)
@@ -132,8 +143,8 @@ func (l *layer) create(e repo.Entry, isMain bool) error {
 }
 
 func (l *layer) read(ctx context.Context, e repo.Entry, content io.Reader) error {
-	if g := l.segmentOf(e); g != nil {
-		return l.copySegment(ctx, g, content, nil, storeIf(!l.Discards()))
+	if l.segmentOf(e) != nil {
+		return l.copySegment(ctx, e, content, nil, storeIf(!l.Discards()))
 	}
 	err := l.withFile(placeOf(e.Path), func(file *aio.File) error {
 		return l.stream(ctx, l.buffers, file, content, func(chunk) ([]span, error) { return whole, nil })

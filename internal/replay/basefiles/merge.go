@@ -75,16 +75,13 @@ func (s *Set) fetch(ctx context.Context, wanted func(*segment) bool, o *pagestor
 	if len(left) == 0 {
 		return nil
 	}
-	err := s.cfg.Backup.Walk(ctx, repo.Visitor{
-		Want: func(e repo.Entry) (bool, error) {
-			g := s.segmentOf(e)
-			defer delete(left, g)
-			return left[g], nil
-		},
-		Read: func(ctx context.Context, e repo.Entry, content io.Reader) error {
-			return s.copySegment(ctx, s.segmentOf(e), content, o, how)
-		},
-		Jobs: s.cfg.Jobs, Damaged: s.cfg.Damaged,
+	want := func(e repo.Entry) (bool, error) {
+		g := s.segmentOf(e)
+		defer delete(left, g)
+		return left[g], nil
+	}
+	err := s.walk(ctx, want, func(ctx context.Context, e repo.Entry, content io.Reader) error {
+		return s.copySegment(ctx, e, content, o, how)
 	})
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err
@@ -99,9 +96,24 @@ func (s *Set) fetch(ctx context.Context, wanted func(*segment) bool, o *pagestor
 	return nil
 }
 
+// walk goes through the backup. Provisional files count as finished only once it has
+// ended well: a later run would not read them again, whatever was wrong with their bytes.
+func (s *Set) walk(ctx context.Context, want func(repo.Entry) (bool, error), read func(context.Context, repo.Entry, io.Reader) error) error {
+	s.provisional = map[string]Suspects{}
+	err := s.cfg.Backup.Walk(ctx, repo.Visitor{Want: want, Read: read, Jobs: s.cfg.Jobs, Damaged: s.cfg.Damaged})
+	if err == nil && ctx.Err() == nil {
+		for path, found := range s.provisional {
+			s.cfg.To.Finish(path, found)
+		}
+	}
+	s.provisional = nil
+	return err
+}
+
 // copySegment checks a segment's pages, lays the store's over them, and writes some.
-func (s *Set) copySegment(ctx context.Context, g *segment, content io.Reader, o *pagestore.Overlay, how storing) error {
+func (s *Set) copySegment(ctx context.Context, e repo.Entry, content io.Reader, o *pagestore.Overlay, how storing) error {
 	var (
+		g       = s.segmentOf(e)
 		found   Suspects
 		changed []bool
 		spans   []span
@@ -143,9 +155,12 @@ func (s *Set) copySegment(ctx context.Context, g *segment, content io.Reader, o 
 	s.suspect(g.path, found)
 	if err == nil && how >= storeHeld {
 		s.mu.Lock()
-		delete(s.held, g.segmentID)
-		s.mu.Unlock()
-		s.cfg.To.Finish(g.path, found)
+		defer s.mu.Unlock()
+		if delete(s.held, g.segmentID); e.Provisional {
+			s.provisional[g.path] = found
+		} else {
+			s.cfg.To.Finish(g.path, found)
+		}
 	}
 	return err
 }

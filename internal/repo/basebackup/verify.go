@@ -100,6 +100,7 @@ func (d *Dir) checked(stored fileset.Source) fileset.Source {
 func (l listing) apply(f fileset.File) fileset.File {
 	object := f.Object
 	f.Size, f.Unchecked = l.size, f.Unchecked && l.algorithm == nil
+	f.Provisional = f.Provisional && l.algorithm == nil
 	return f.Through(func(_ context.Context, r io.Reader) (io.ReadCloser, error) {
 		return io.NopCloser(l.verified(object, r)), nil
 	})

@@ -9,7 +9,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo/blob"
 )
 
-// open also reports whether the codec has a checksum of the content.
+// open also reports whether the codec or the cipher has a checksum of the content.
 func (t Tar) open(ctx context.Context) (_ input, checked bool, err error) {
 	if t.Seekable() {
 		return &cursor{ctx: ctx, tar: t, buffer: bufio.NewReaderSize(nil, 16<<10)}, false, nil
@@ -31,6 +31,7 @@ func (t Tar) open(ctx context.Context) (_ input, checked bool, err error) {
 		if s.top, err = t.Decrypt(s.top); err != nil {
 			return nil, false, err
 		}
+		checked = true
 	}
 	if t.Codec != nil {
 		encoded := bufio.NewReaderSize(s.top, 64<<10)
@@ -38,8 +39,8 @@ func (t Tar) open(ctx context.Context) (_ input, checked bool, err error) {
 		if err != nil {
 			return nil, false, err
 		}
-		checked = t.Codec.Checked || flagsChecksum(head)
-		decoder, err := t.Codec.Open(encoded)
+		checked = checked || t.Codec.Checked || flagsChecksum(head)
+		decoder, err := t.Codec.OpenWhole(encoded)
 		if err != nil {
 			return nil, false, err
 		}

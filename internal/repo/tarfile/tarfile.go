@@ -34,12 +34,14 @@ type Tar struct {
 	Store blob.Store
 	Name  string
 	Size  int64 // as stored
-	// Decrypt, if set, comes before Codec, which may be nil too.
+	// Decrypt, if set, comes before Codec, which may be nil too. It checks what it decrypts.
 	Decrypt func(io.Reader) (io.Reader, error)
 	Codec   *codec.Codec
 
 	Prefix string // where in the data directory its members belong
 	Rooted bool   // a name may begin with a slash, as in WAL-G's tars
+	// Unended excuses the lack of the zeros at the end, and so a cut between two members.
+	Unended bool
 	// Tablespace, if set, is told of each link in pg_tblspc, which is no entry.
 	Tablespace func(oid wal.OID, path string)
 	// Omit, if set, may excuse a symbolic link that would be damage. It is then no entry.
@@ -67,6 +69,10 @@ func (t Tar) Files(ctx context.Context, _ int, yield func(fileset.File) error) e
 	for count, end := 0, int64(0); count <= repo.MaxFiles; count++ {
 		header, err := members.Next()
 		if err == io.EOF {
+			// archive/tar takes a cut between two members for the end.
+			if !t.Unended && in.position() < end+TrailerSize {
+				return blame(place, io.ErrUnexpectedEOF)
+			}
 			return blame(place, checkEnd(place, in, end))
 		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return blame(place, err)
@@ -81,6 +87,7 @@ func (t Tar) Files(ctx context.Context, _ int, yield func(fileset.File) error) e
 		}
 		if f.Problem == nil && !f.Mode.IsDir() {
 			f.Size, f.StoredSize, f.Unchecked = header.Size, header.Size, !checked
+			f.Provisional = !t.Seekable()
 			t.attach(&f, members, start)
 		}
 		if err := yield(f); err != nil {
@@ -158,12 +165,8 @@ func isSparse(h *tar.Header) bool {
 	return false
 }
 
-// checkEnd does what archive/tar does not: that takes a cut between two members for
-// the end, and so too a header that has been overwritten with zeros.
+// checkEnd finds a header that has been overwritten with zeros, which archive/tar takes for the end.
 func checkEnd(place string, in input, lastMemberEnd int64) error {
-	if in.position() < lastMemberEnd+TrailerSize {
-		return io.ErrUnexpectedEOF
-	}
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := in.Read(buffer)
