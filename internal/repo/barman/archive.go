@@ -96,7 +96,7 @@ func (a *archive) list(ctx context.Context, folder, dir, from string) (files []r
 			files = append(files, f)
 		}
 	}
-	inner, err := inParallel(ctx, subfolders, func(ctx context.Context, dir string) ([]repo.WALFile, error) { return a.list(ctx, folder, dir, from) })
+	inner, err := blob.InParallel(ctx, subfolders, func(ctx context.Context, dir string) ([]repo.WALFile, error) { return a.list(ctx, folder, dir, from) })
 	return append(files, slices.Concat(inner...)...), err
 }
 

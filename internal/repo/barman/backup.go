@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/basebackup"
@@ -100,7 +98,7 @@ func (s *server) combine(ctx context.Context, chain []*stored) (repo.Backup, err
 }
 
 func (s *server) openFolders(ctx context.Context, chain []*stored) (*fileset.Backup, error) {
-	dirs, err := inParallel(ctx, chain, func(ctx context.Context, b *stored) (*basebackup.Dir, error) { return b.folder(ctx) })
+	dirs, err := blob.InParallel(ctx, chain, func(ctx context.Context, b *stored) (*basebackup.Dir, error) { return b.folder(ctx) })
 	if err != nil {
 		return nil, err
 	}
@@ -174,18 +172,4 @@ func isRestored(path string, withLogs bool) bool {
 		return top != "pg_wal" && (withLogs || top != "log" && top != "pg_log")
 	}
 	return path != "postmaster.pid" && path != "recovery.conf" && path != backup.MapFile
-}
-
-// inParallel hides the wait for a remote store.
-func inParallel[In, Out any](ctx context.Context, all []In, do func(context.Context, In) (Out, error)) ([]Out, error) {
-	results := make([]Out, len(all))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(16)
-	for i, one := range all {
-		group.Go(func() (err error) {
-			results[i], err = do(ctx, one)
-			return err
-		})
-	}
-	return results, group.Wait()
 }

@@ -49,7 +49,7 @@ func (s *server) Backups(ctx context.Context) ([]repo.Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	backups, err := inParallel(ctx, ids, s.describe)
+	backups, err := blob.InParallel(ctx, ids, s.describe)
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
@@ -80,7 +79,7 @@ func (b *stored) findParts(objects []blob.Object) error {
 func (s *server) openParts(_ context.Context, chain []*stored) (*fileset.Backup, error) {
 	var layers []fileset.Source
 	for _, b := range chain {
-		layers = append(layers, b.partFiles(s.omitter()))
+		layers = append(layers, b.partFiles(tarfile.OmitLooseLinks(s.opt.Warn)))
 	}
 	full := chain[len(chain)-1]
 	b := &fileset.Backup{Files: layers[0], Streamed: slices.ContainsFunc(full.parts, func(p part) bool { return !p.Seekable() })}
@@ -116,20 +115,5 @@ func (b *stored) labelFilter(object string) fileset.Filter {
 			err = b.checkLabel(object, label)
 		}
 		return io.NopCloser(bytes.NewReader(label)), err
-	}
-}
-
-// omitter excuses links at the top of the data directory, such as server.crt, which
-// barman-cloud-backup stores without what they lead to.
-func (s *server) omitter() func(path, target string) bool {
-	var told sync.Map
-	return func(path, target string) bool {
-		if strings.Contains(path, "/") || path == "base" || path == "global" || path == "PG_VERSION" || strings.HasPrefix(path, "pg_") && !strings.HasSuffix(path, ".conf") {
-			return false
-		}
-		if _, again := told.LoadOrStore(path, true); !again && s.opt.Warn != nil {
-			s.opt.Warn(fmt.Sprintf("the backup holds %q only as a link to %q, which is not restored: make it again if the server needs it", path, target))
-		}
-		return true
 	}
 }

@@ -76,7 +76,7 @@ func TestCloud(t *testing.T) {
 		last := segments[len(segments)-1]
 		runCloud(t, s3, "wal-archive", append(strings.Fields(form[1]), url, "main", last)...)
 		want := repotest.Files{filepath.Base(last): string(must(os.ReadFile(last)))}
-		if repotest.Same(t, must(readWAL(t, r)), want); form == forms[0] {
+		if repotest.Same(t, must(repotest.ReadWAL(t.Context(), r)), want); form == forms[0] {
 			checkCommand(t, r.RestoreCommand(), want)
 			damageParts(t, download(t, s3, prefix), id)
 			shrink(c)

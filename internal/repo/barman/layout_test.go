@@ -46,7 +46,7 @@ func TestNewestWAL(t *testing.T) {
 		"streaming/" + segment(4) + ".partial":               "fo",
 	})
 	r := open(t, root)
-	repotest.Same(t, must(readWAL(t, r)), repotest.Files{"00000002.history": "1\t0/3\n", segment(1): "one", segment(2): "two", segment(3): "three", segment(4): "fo"})
+	repotest.Same(t, must(repotest.ReadWAL(t.Context(), r)), repotest.Files{"00000002.history": "1\t0/3\n", segment(1): "one", segment(2): "two", segment(3): "three", segment(4): "fo"})
 
 	a := must(r.Archive(t.Context(), 0))
 	files := must(a.List(t.Context(), segment(4)[8:]))
@@ -73,7 +73,7 @@ func TestWALThatCannotBeRead(t *testing.T) {
 		"custom_compression":   {first: "LZIP", "wals/xlog.db": segment(1) + "\t9\t1.0\tcustom\n"},
 		"not as Barman names ": {first + ".7z": ""},
 	} {
-		if _, err := readWAL(t, open(t, lay(t, files))); err == nil || !strings.Contains(err.Error(), words) {
+		if _, err := repotest.ReadWAL(t.Context(), open(t, lay(t, files))); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("got %v, want %q", err, words)
 		}
 	}
@@ -133,7 +133,7 @@ func TestChoiceOfServer(t *testing.T) {
 	}
 	holds := func(r repo.Repository, want string) {
 		t.Helper()
-		repotest.Same(t, must(readWAL(t, r)), repotest.Files{segment(1): want})
+		repotest.Same(t, must(repotest.ReadWAL(t.Context(), r)), repotest.Files{segment(1): want})
 	}
 	if r := must(recognise("/data", "")); r != nil {
 		t.Errorf("got %s", r)

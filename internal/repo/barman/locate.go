@@ -198,12 +198,9 @@ func (c *config) open(name string, opt repo.Options, root blob.Store, openURL fu
 	return s, nil
 }
 
-// word makes text one word of a restore_command.
-func word(text string) string { return strings.ReplaceAll(quote.Shell(text), "%", "%%") }
-
 // command is what Barman gives a standby on its own machine.
 func (c *config) command(server string) string {
-	return "barman --config " + word(c.path) + " get-wal " + word(server) + " %f > %p"
+	return "barman --config " + quote.CommandWord(c.path) + " get-wal " + quote.CommandWord(server) + " %f > %p"
 }
 
 func cloudCommand(place string) string {
@@ -220,7 +217,7 @@ func cloudCommand(place string) string {
 		if err != nil {
 			return ""
 		}
-		command += " --endpoint-url " + word(u.Scheme+"://"+u.Host)
+		command += " --endpoint-url " + quote.CommandWord(u.Scheme+"://"+u.Host)
 	}
-	return command + " " + word(strings.TrimSuffix(destination, "/")) + " " + word(server) + " %f %p"
+	return command + " " + quote.CommandWord(strings.TrimSuffix(destination, "/")) + " " + quote.CommandWord(server) + " %f %p"
 }

@@ -2,7 +2,6 @@ package barman
 
 import (
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -58,30 +57,6 @@ func open(t *testing.T, dir string) repo.Repository {
 	return must(Recognise(t.Context(), repotest.Folder(t, dir), repo.Options{TempDir: t.TempDir()}))
 }
 
-func readWAL(t *testing.T, r repo.Repository) (repotest.Files, error) {
-	a := must(r.Archive(t.Context(), 0))
-	listed, err := a.List(t.Context(), "")
-	if err != nil {
-		return nil, err
-	}
-	files := repotest.Files{}
-	for _, f := range listed {
-		if _, hasBetter := files[f.Name]; hasBetter {
-			continue
-		}
-		in, err := a.Open(t.Context(), f)
-		if err != nil {
-			return nil, err
-		}
-		data, err := io.ReadAll(in)
-		if in.Close(); err != nil {
-			return nil, err
-		}
-		files[f.Name] = string(data)
-	}
-	return files, nil
-}
-
 // checkNewest compares the newest backup's Info with the server's word.
 func checkNewest(t *testing.T, r repo.Repository, c *pgtest.Cluster, space string, began time.Time) repo.Info {
 	t.Helper()
@@ -128,7 +103,7 @@ func (s site) compare(t *testing.T, open func() repo.Repository, args ...string)
 	ours := must(repotest.ReadBackup(t.Context(), r, id))
 
 	// Barman adds its own records and the WAL, and keeps the settings that it edits under other names.
-	segments, archive := 0, must(readWAL(t, r))
+	segments, archive := 0, must(repotest.ReadWAL(t.Context(), r))
 	for path, content := range maps.Clone(theirs) {
 		if original, ok := strings.CutSuffix(path, ".origin"); ok {
 			theirs[original] = content
@@ -180,7 +155,7 @@ func TestPostgresMethod(t *testing.T) {
 		t.Run(harm+" the last segment", func(t *testing.T) {
 			last := segments[len(segments)-1]
 			repotest.Alter(t, last, change)
-			_, err := readWAL(t, open(t, s.barman.Home))
+			_, err := repotest.ReadWAL(t.Context(), open(t, s.barman.Home))
 			repotest.WantDamage(t, err, last)
 		})
 	}
@@ -200,7 +175,7 @@ func TestPostgresMethod(t *testing.T) {
 		sameRecovery(t, s.Cluster, theirs, s.barman.GetWAL(), s.space, s.barman.Home)
 		return
 	}
-	for name, content := range must(readWAL(t, open(t, s.barman.Home))) { // get-wal takes a second a file
+	for name, content := range must(repotest.ReadWAL(t.Context(), open(t, s.barman.Home))) { // get-wal takes a second a file
 		must(0, os.WriteFile(filepath.Join(fetched, name), []byte(content), 0o644))
 	}
 	sameRecovery(t, s.Cluster, theirs, pgserver.RestoreCommand(fetched), s.space, s.barman.Home)

@@ -9,6 +9,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo/barman"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/repo/pgbackrest"
+	"github.com/pgahead/pgahead/internal/repo/walg"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 )
 
@@ -16,6 +17,7 @@ import (
 var tools = []func(context.Context, *aio.Engine, repo.Options) (repo.Repository, blob.Store, error){
 	pgbackrest.Configured,
 	barman.Configured,
+	walg.Configured,
 }
 
 // configured returns the one repository that a tool's configuration names. A tool that

@@ -10,6 +10,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo/basebackup"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/repo/pgbackrest"
+	"github.com/pgahead/pgahead/internal/repo/walg"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 )
 
@@ -19,6 +20,7 @@ type recogniser func(context.Context, blob.Store, repo.Options) (repo.Repository
 // recognisers are asked in turn.
 var recognisers = []recogniser{
 	pgbackrest.Recognise,
+	walg.Recognise,
 	barman.Recognise,
 	basebackup.Recognise, // last, since it looks into every folder
 }
@@ -35,7 +37,10 @@ func Open(ctx context.Context, e *aio.Engine, location string, opt repo.Options)
 	if location == "" {
 		return configured(ctx, e, opt)
 	}
-	config, err := pgbackrest.S3Config(location, opt)
+	config, named, err := walg.S3Config(location, opt)
+	if !named {
+		config, err = pgbackrest.S3Config(location, opt)
+	}
 	if err != nil {
 		return Opened{}, err
 	}

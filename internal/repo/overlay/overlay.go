@@ -10,6 +10,7 @@
 package overlay
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math"
@@ -26,7 +27,7 @@ type Role uint8
 const (
 	Whole     Role = iota
 	Patched        // a header, then pages in ascending order
-	Inherited      // it has no bytes of its own, and needs only a Path and a Mode
+	Inherited      // it has no bytes of its own, and needs only a Path
 )
 
 // KeepAll is the Keep of a patch that cuts nothing off, even beyond its own Size: a later
@@ -148,7 +149,7 @@ type piece struct {
 
 // over returns the finished file, given the whole one at the bottom.
 func (r *recipe) over(base fileset.File) fileset.File {
-	base.Path, base.Mode, base.Unchecked = r.Path, r.Mode, base.Unchecked || r.Unchecked
+	base.Path, base.Mode, base.Unchecked = r.Path, cmp.Or(r.Mode, base.Mode), base.Unchecked || r.Unchecked
 	if !r.sized {
 		return base
 	}

@@ -157,7 +157,7 @@ func (r *repository) RestoreCommand() string {
 		}
 	}
 	for i, arg := range args {
-		args[i] = strings.ReplaceAll(quote.Shell(arg), "%", "%%")
+		args[i] = quote.CommandWord(arg)
 	}
 	// pgBackRest insists that pg1-path is where the server runs the command.
 	return "pgbackrest " + strings.Join(args, " ") + ` --pg1-path="$PWD" archive-get %f "%p"`

@@ -107,6 +107,31 @@ func ReadBackup(ctx context.Context, r repo.Repository, label string) (Files, er
 	return Read(ctx, b)
 }
 
+// ReadWAL reads the best form of each file in the archive.
+func ReadWAL(ctx context.Context, r repo.Repository) (Files, error) {
+	a := Must(r.Archive(ctx, 0))
+	listed, err := a.List(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	files := Files{}
+	for _, f := range listed {
+		if _, hasBetter := files[f.Name]; hasBetter {
+			continue
+		}
+		in, err := a.Open(ctx, f)
+		if err != nil {
+			return nil, err
+		}
+		data, err := io.ReadAll(in)
+		if in.Close(); err != nil {
+			return nil, err
+		}
+		files[f.Name] = string(data)
+	}
+	return files, nil
+}
+
 // Tree reads a directory, following links.
 func Tree(root string) Files {
 	files := Files{}

@@ -26,3 +26,6 @@ func Shell(text string) string {
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
+
+// CommandWord makes text one word of a restore_command.
+func CommandWord(text string) string { return strings.ReplaceAll(Shell(text), "%", "%%") }
