@@ -43,6 +43,9 @@ func FromPath(ctx context.Context, engine *aio.Engine, log *waltool.Log, dir *da
 		if b, err = readBase(ctx, engine, dir, q.Warn); err != nil {
 			return Summary{}, err
 		}
+		if !dir.Control.Copy.FullPageWrites {
+			q.Warn("full_page_writes is off, so a table that has since changed may go by its file number or an earlier name: --repo gives exact names")
+		}
 		start, l.minimal = min(start, redo), dir.Control.Parameters.WALLevel == control.Minimal
 	}
 	read := func(from wal.LSN, canGoBack bool) error {

@@ -313,3 +313,41 @@ func TestTwoCommandsUndoADelete(t *testing.T) {
 		t.Errorf("pgahead%s gives %+v", advice, scan)
 	}
 }
+
+// With neither the start of some transactions nor images of the catalogs' pages, a line is right or says that it may not be.
+func TestIncompleteIsMarked(t *testing.T) {
+	s := newSite(t, pgtest.Newest(t), pgtest.Options{Small: true, NoChecksums: true, Settings: []string{"full_page_writes=off"}})
+	h := &history{t: t, c: s.Cluster, random: rand.New(rand.NewPCG(1, 1))}
+	s.Exec("create tablespace elsewhere location ''", "create table untouched ()")
+	h.addSession("postgres")
+	old := h.addSession("postgres")
+	old.begin()
+	old.act(0)
+	s.SwitchWAL()
+	lost, err := filepath.Glob(s.archive + "/*")
+	must(t, err)
+	for _, path := range lost {
+		must(t, os.Remove(path))
+	}
+	before := len(h.committed)
+	s.Exec("checkpoint")
+	old.commit("commit")
+	h.play()
+	h.endAll()
+	s.Exec("checkpoint")
+	s.SwitchWAL()
+
+	got := list(t, s.archive, "-D", s.Dir)
+	for i, want := range h.committed[before:] {
+		at := slices.IndexFunc(got, func(x transaction) bool { return x.XID == want.XID })
+		if at < 0 {
+			t.Fatalf("%v is not listed", want)
+		}
+		unnamed := slices.ContainsFunc(got[at].Changes, func(c change) bool { return c.Unnamed })
+		if !got[at].Incomplete && (i == 0 || !unnamed && got[at].String() != want.String()) {
+			t.Errorf("got %v, want %v", got[at], want)
+		}
+	}
+	says(t, run(t, 0, s.archive, "-D", s.Dir).Stdout, "INCOMPLETE")
+	says(t, run(t, 0, s.archive, "-D", s.Dir, "--table", "untouched").Stderr, "full_page_writes", "that are not listed", fmt.Sprint(h.committed[before].XID))
+}
