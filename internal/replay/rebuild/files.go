@@ -23,27 +23,37 @@ import (
 // extent is the stretches of whole pages that a fork's files have, in order.
 type extent []span
 
-// measure looks past a file that is short or missing, which the server does not.
-func (r *Rebuilder) measure(id effect.ForkID) (e extent, _ error) {
-	entries, err := os.ReadDir(datafiles.DatabasePath(r.Dir, id.Relation))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+// measure returns the extents of the suspects' forks. It looks past a file that is short or
+// missing, which the server does not.
+func (r *Rebuilder) measure(suspects []Suspect) (map[effect.ForkID]extent, error) {
+	extents, directories := map[effect.ForkID]extent{}, map[string]wal.Relation{}
+	for _, s := range suspects {
+		if _, known := extents[s.ForkID]; !known {
+			extents[s.ForkID], directories[datafiles.DatabasePath(r.Dir, s.Relation)] = nil, s.Relation
+		}
 	}
 	perFile := int64(r.Dir.Control.SegmentBlocks)
-	for _, entry := range entries {
-		file, fork, segment, ok := datadir.ParseFileName(entry.Name())
-		first := int64(segment) * perFile
-		if !ok || file != id.Relation.File || fork != id.Fork || first+perFile > int64(ToEnd) {
-			continue
-		}
-		info, err := os.Stat(r.files.Locate(id, page.Number(first)))
+	for directory, rel := range directories {
+		entries, err := os.ReadDir(directory)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
-		} else if err == nil && info.Size() >= page.Size {
-			e = append(e, span{page.Number(first), page.Number(first + min(info.Size()/page.Size, perFile))})
+		}
+		for _, entry := range entries {
+			file, fork, segment, ok := datadir.ParseFileName(entry.Name())
+			rel.File = file
+			id, first := effect.ForkID{Relation: rel, Fork: fork}, int64(segment)*perFile
+			if _, wanted := extents[id]; !ok || !wanted || first+perFile > int64(ToEnd) {
+				continue
+			}
+			info, err := os.Stat(r.files.Locate(id, page.Number(first)))
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return nil, err
+			} else if err == nil && info.Size() >= page.Size {
+				extents[id] = union(extents[id], []span{{page.Number(first), page.Number(first + min(info.Size()/page.Size, perFile))}})
+			}
 		}
 	}
-	return union(e, nil), nil
+	return extents, nil
 }
 
 // hole returns the absent stretch that a block lies in, if it does.

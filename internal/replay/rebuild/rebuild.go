@@ -178,18 +178,13 @@ func (r *Rebuilder) Rebuild(ctx context.Context, suspects []Suspect) ([]*Outcome
 // that is absent there, and joins those that overlap.
 func (r *Rebuilder) arrange(suspects []Suspect) (outcomes []*Outcome, _ error) {
 	suspects = slices.Clone(suspects)
-	extents := map[effect.ForkID]extent{}
+	extents, err := r.measure(suspects)
+	if err != nil {
+		return nil, err
+	}
 	for i := range suspects {
 		s := &suspects[i]
-		e, ok := extents[s.ForkID]
-		if !ok {
-			var err error
-			if e, err = r.measure(s.ForkID); err != nil {
-				return nil, err
-			}
-			extents[s.ForkID] = e
-		}
-		if first, end, absent := e.hole(s.First); absent && (s.Fork == wal.MainFork || s.Fork == wal.InitFork) {
+		if first, end, absent := extents[s.ForkID].hole(s.First); absent && (s.Fork == wal.MainFork || s.Fork == wal.InitFork) {
 			s.First, s.End = first, max(s.End, end)
 		} else if absent {
 			s.First, s.End = min(s.First, first), min(s.End, first+1) // a map may end anywhere

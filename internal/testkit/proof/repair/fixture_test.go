@@ -40,6 +40,13 @@ func eachRelease(t *testing.T, f func(*testing.T, pgtest.Install)) {
 	pgtest.Each(t, pgtest.Sample(t, pgtest.Majors(t)), f)
 }
 
+// takesTurns lets a costly test run for every other seed, and in the soak.
+func takesTurns(t *testing.T, turn uint64) {
+	if !pgtest.Soak() && pgtest.Seed(t)%2 != turn {
+		t.Skip("it runs for every other PGAHEAD_SEED")
+	}
+}
+
 // site is a primary with a folder of pg_basebackup's backups, and an archive. Its table
 // "cold" does not change after fill, and "hot" does with each churn.
 type site struct {

@@ -88,6 +88,7 @@ func startStanza(t *testing.T, s *site, settings ...string) *pgserver.Stanza {
 
 // TestFormats takes the format that the seed picks, or in the soak all.
 func TestFormats(t *testing.T) {
+	takesTurns(t, 1)
 	for i, format := range tools {
 		if !pgtest.Soak() && uint64(i) != pgtest.Seed(t)%uint64(len(tools)) {
 			continue

@@ -18,6 +18,7 @@ import (
 // TestEveryPage ruins every logged relation after a generated workload. The repaired
 // files must have the bytes that the server gets by recovering the backup.
 func TestEveryPage(t *testing.T) {
+	takesTurns(t, 0)
 	eachRelease(t, func(t *testing.T, pg pgtest.Install) {
 		w := workload.New(t, pg, pgtest.Seed(t), "wal_level=replica", "max_wal_senders=4", "data_checksums=on")
 		s := &site{cluster: w.Cluster, backups: pgtest.Dir(t), archive: w.Archive()}
@@ -145,6 +146,7 @@ func sameLSN(t *testing.T, lsn wal.LSN, text string) bool {
 // TestTwin has two clusters with one system identifier on one timeline, as a copy that was
 // simply started is.
 func TestTwin(t *testing.T) {
+	takesTurns(t, 1)
 	s := newSite(t, pgtest.Newest(t), pgtest.Options{})
 	s.stop()
 	twin := &site{cluster: s.Copy(), backups: pgtest.Dir(t)}

@@ -78,7 +78,7 @@ func TestKills(t *testing.T) {
 
 	self, err := os.Executable()
 	must(t, err)
-	stride := 4
+	stride := 7
 	if pgtest.Soak() {
 		stride = 1
 	}

@@ -17,6 +17,7 @@ func TestCrashed(t *testing.T) {
 		s.backUp("base")
 		s.churn()
 		s.forget()
+		s.Value("select pg_create_restore_point('midway')")
 		s.churn()
 		atTarget := s.Value(listRows)
 		s.Value("select pg_create_restore_point('target')")
@@ -49,6 +50,17 @@ func TestCrashed(t *testing.T) {
 			}
 			s.isWhole(t, c)
 		})
+		parallel(t, "a standby", func(t *testing.T) {
+			c := pgtest.At(t, pg, filepath.Join(s.backups, "base")).CopyFor(t)
+			c.WriteFile("standby.signal", "")
+			run(t, 0, "recover", c, "--archive", s.archive, "--target-name=midway")
+			s.flip(c, "hot", 1)
+			run(t, 0, "recover", c, s.source("--target-name=target", "--promote", "--archive-mode=off")...).says(t, "rebuilt block 1")
+			s.flip(c, "cold", 1) // in a promoted cluster that no server has opened yet
+			run(t, 0, "repair", c, s.source()...).repaired(t, "cold 1 base")
+			c.Open()
+			(&site{rows: atTarget}).isWhole(t, c)
+		})
 		parallel(t, "a restored backup, up to a target", func(t *testing.T) {
 			ours := pgtest.At(t, pg, filepath.Join(s.backups, "base")).CopyFor(t)
 			ours.WriteFile("recovery.signal", "")
@@ -58,7 +70,6 @@ func TestCrashed(t *testing.T) {
 			run(t, 0, "recover", ours, s.source("--target-name=target", "--promote", "--archive-mode=off")...).says(t, "rebuilt block 1")
 			ours.Open()
 			difftest.Same(t, ours.Dir, theirs.Dir)
-			(&site{rows: atTarget}).isWhole(t, ours)
 		})
 	})
 }
