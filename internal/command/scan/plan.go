@@ -148,6 +148,8 @@ func (p *Plan) findParts(ctx context.Context) error {
 				return err
 			}
 			continue
+		} else if lost != nil && p.cluster.partial != nil {
+			return fmt.Errorf("%w from the backup, and the WAL does not make it: name another with --backup", lost)
 		}
 		if why := unreadable(rel); why != "" && rel == p.table {
 			return fmt.Errorf("%s %s", p.name(rel), why)

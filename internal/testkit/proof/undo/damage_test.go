@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,13 +13,16 @@ func TestDamageCostsOnlyItsTable(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, pgtest.Newest(t), pgtest.Options{Small: true})
 	db := connect(t, s.Cluster, "postgres")
-	db.exec("create table sound as select generate_series(1, 1000) n", "create table spoilt as table sound")
+	db.exec("create table sound as select generate_series(1, 1000) n", "create table spoilt as table sound", "create table gone as table sound")
 	all, pastFirstPage, file := db.copy("table sound"), db.copy("select * from spoilt where ctid >= '(1,0)'"), s.FileOf("spoilt")
+	gone := s.FileOf("gone")
 	s.backUp("only", "--no-manifest")
 	from := s.finish()
 	pgtest.At(t, s.Install, filepath.Join(s.backups, "only")).Flip(file, 5000)
+	must(t, os.Remove(filepath.Join(s.backups, "only", gone)))
 
 	from.prints(t, all, "-d", "postgres", "sound")
+	from.refuses(t, gone+", the file of public.gone, is missing from the backup", "-d", "postgres", "gone")
 	out := from.run(t, 2, "scan", "-d", "postgres", "spoilt")
 	says(t, out, "block 0 of "+file+" (public.spoilt)", "--skip-damaged")
 	sameRows(t, "skipping damage", from.run(t, 1, "scan", "-d", "postgres", "spoilt", "--skip-damaged").Stdout, pastFirstPage)

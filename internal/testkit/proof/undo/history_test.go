@@ -208,7 +208,9 @@ func testHistory(t *testing.T, pg pgtest.Install, random *rand.Rand) {
 	second := random.IntN(2 * len(names))
 	for i, name := range names {
 		h.main.exec(h.expand(h.table(), chores[order[i]]...)...)
-		if moments = append(moments, h.play(name)); i == second {
+		moments = append(moments, h.play(name))
+		// Some releases leave an in-place tablespace out of a backup.
+		if i == second && h.main.value("count(*) from pg_tablespace") == "2" {
 			backUp("second")
 		}
 	}
