@@ -23,15 +23,16 @@ func benchRecoveryCommand(a *app) *cobra.Command {
 until the server accepts writes, and check that they all leave the same bytes.
 Every combination of the lists below is measured.
 
-Workloads at their default scale, all but the last with pgbench's tables:
+Workloads at their default scale, the first four with pgbench's tables:
   bulk     load scale 100, kill -9
   oltp     scale 100, checkpoint, 600,000 TPC-B transactions, kill -9
   updates  scale 20, checkpoint, 60,000 updates, kill -9
   archive  scale 32, base backup, 12 rounds of 128,000 updates and a checkpoint
   shop     scale 100, base backup, 6 rounds of 160,000 sales and a checkpoint
+  standby  the same WAL on an idle primary; timed until a stopped standby has caught up
 
 Contenders:
-  pgahead   pgahead recover, then the start of the tuned server
+  pgahead   pgahead recover, with --stream for a standby, then the tuned server
   in-place  the same with --archive in place of restore_command
   tuned     the server, with the settings that recover fastest
   default   the server as initdb configures it

@@ -19,7 +19,8 @@ type heat struct {
 	*experiment
 	recipe      recipe
 	pristine    pristine
-	archive     string // where restore_command finds WAL, or ""
+	archive     string            // where restore_command finds WAL, or ""
+	primary     *pgserver.Cluster // of a standby, or nil
 	cache       disk.Cache
 	readAheadKB int
 }
@@ -44,7 +45,12 @@ func (h heat) run(ctx context.Context) error {
 			return err
 		}
 		defer func() { err = errors.Join(err, h.lab.Volume.Uncapped(cluster.Remove)) }()
-		t, err := h.time(ctx, e.contender, cluster)
+		var t trial
+		if h.primary != nil {
+			t, err = h.timeCatchUp(ctx, e.contender, cluster)
+		} else {
+			t, err = h.time(ctx, e.contender, cluster, cluster.Start)
+		}
 		if err != nil {
 			return err
 		}
@@ -96,6 +102,11 @@ func (h heat) fill(ctx context.Context, cluster *pgserver.Cluster) error {
 			return err
 		}
 		paths = append(paths, h.archive)
+	}
+	if h.primary != nil {
+		if err := cluster.Configure(h.streamSettings()...); err != nil {
+			return err
+		}
 	}
 	if h.cache == disk.Cached {
 		return bench.Warm(paths...)

@@ -33,6 +33,7 @@ type census struct {
 
 func (p pristine) data() string       { return filepath.Join(p.dir, "data") }
 func (p pristine) archive() string    { return filepath.Join(p.dir, "archive") }
+func (p pristine) primary() string    { return filepath.Join(p.dir, "primary") }
 func (p pristine) censusFile() string { return filepath.Join(p.dir, "census.json") }
 
 // pristineIn names the copy that a recipe makes in a directory.
@@ -60,6 +61,8 @@ func (p *pristine) make(ctx context.Context, lab *bench.Lab, r recipe) (err erro
 	walDir := filepath.Join(draft.data(), "pg_wal")
 	if r.workload.archived() {
 		walDir = draft.archive()
+	} else if r.workload == Standby {
+		walDir = filepath.Join(draft.primary(), "pg_wal")
 	}
 	if p.census, err = takeCensus(ctx, draft.data(), walDir); err != nil {
 		return err

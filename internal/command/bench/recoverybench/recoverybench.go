@@ -8,6 +8,7 @@ package recoverybench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -65,7 +66,7 @@ func (o *Options) complete(installs []pgserver.Install) error {
 	if o.RestoreDelay < 0 || o.RestoreDelay > 0 && !slices.ContainsFunc(o.Workloads, Workload.archived) {
 		return bench.Refusef("a restore delay must be positive, and needs --workload archive or shop")
 	}
-	if o.FiveIndexes && slices.Contains(o.Workloads, Shop) {
+	if o.FiveIndexes && slices.ContainsFunc(o.Workloads, Workload.trades) {
 		return bench.Refusef("--five-indexes is for pgbench's tables, which the shop workload does not have")
 	}
 	return nil
@@ -82,7 +83,7 @@ func (o Options) recipes() (list []recipe) {
 
 func (o Options) needs(pg pgserver.Install) bench.Needs {
 	needs := bench.Needs{Server: true, Pgahead: true, Programs: []string{"pgbench"}}
-	if slices.ContainsFunc(o.Workloads, Workload.archived) {
+	if slices.ContainsFunc(o.Workloads, Workload.archived) || slices.Contains(o.Workloads, Standby) {
 		needs.Programs = append(needs.Programs, "pg_basebackup")
 	}
 	for _, r := range o.recipes() {
@@ -96,6 +97,9 @@ func (o Options) needs(pg pgserver.Install) bench.Needs {
 			needs.HostBytes = max(needs.HostBytes, data+wal)
 		} else if p := pristineIn(o.Dir, pg, r); !p.load() {
 			needs.HostBytes += data + wal
+		}
+		if r.workload == Standby { // the primary, and a copy of it
+			needs.HostBytes += 2*data + wal
 		}
 	}
 	return needs
@@ -124,7 +128,11 @@ func Run(ctx context.Context, o Options) (_ *report.Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &experiment{Options: o, lab: lab, report: lab.Report("Recovery: time until the server accepts writes")}
+	goal := "the server accepts writes"
+	if slices.Contains(o.Workloads, Standby) {
+		goal += ", or a standby has caught up"
+	}
+	e := &experiment{Options: o, lab: lab, report: lab.Report("Recovery: time until " + goal)}
 	err = lab.Finish(ctx, e.run(ctx))
 	if len(e.report.Tables) == 0 {
 		return nil, err
@@ -186,6 +194,12 @@ func (e *experiment) runRecipe(ctx context.Context, r recipe) (err error) {
 				return err
 			}
 		}
+	}
+	if r.workload == Standby {
+		if h.primary, err = e.copyPrimary(ctx, p); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, h.primary.Remove()) }()
 	}
 	return e.lab.EachReadAhead(func(kB int) error {
 		for _, h.cache = range e.Caches {

@@ -41,6 +41,7 @@ func TestEachWorkload(t *testing.T) {
 		{"oltp", "--contenders pgahead,default --five-indexes --wal-compression lz4 --cache cached", 2},
 		{"updates", "--contenders default,prefetch --chunk 128kB --no-full-page-writes --repeat 2", 2},
 		{"archive", "--contenders pgahead,in-place,tuned", 3},
+		{"standby", "--contenders pgahead,tuned", 2},
 	}
 	if testing.Short() {
 		cases = cases[:1]

@@ -2,6 +2,7 @@ package recoverybench
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -107,6 +108,13 @@ func (h heat) title() string {
 func (h heat) addTables(entries []entry) {
 	base := baseline(entries)
 	fields := append([]field{nameField}, h.timeFields(base)...)
+	if h.primary != nil {
+		cores := float64(runtime.NumCPU())
+		fields = append(fields,
+			measured("primary_cpu_seconds", "Primary's CPU", report.Seconds, func(t trial) float64 { return t.primaryCPU }),
+			measured("primary_percent_of_cores", "Its % of cores", report.Plain, func(t trial) float64 { return 100 * t.primaryCPU / t.ready / cores }))
+		h.report.Notef("A standby has caught up when its server reports to the primary that it has replayed all. It streams through a slot and a Unix socket, and the primary shares this machine's %s. The WAL ends with a checkpoint.", units.Count(runtime.NumCPU(), "core"))
+	}
 	for _, f := range costFields {
 		f.Title = ""
 		fields = append(fields, f)

@@ -18,6 +18,7 @@ import (
 type trial struct {
 	ready, redo, cpu float64
 	readCalls        float64
+	primaryCPU       float64 // of a standby's primary
 
 	// Of the device, until the server was ready.
 	reads, writes, bytesRead, bytesWritten float64
@@ -28,8 +29,9 @@ type trial struct {
 
 var unknown = math.NaN()
 
-// time takes the cluster through recovery and stops it.
-func (h heat) time(ctx context.Context, c contender, cluster *pgserver.Cluster) (t trial, err error) {
+// time takes the cluster through recovery and stops it. ready starts its server with
+// some settings, and waits for it.
+func (h heat) time(ctx context.Context, c contender, cluster *pgserver.Cluster, ready func(context.Context, ...string) error) (t trial, err error) {
 	t.ownSeconds, t.ownMemory, t.ownBytesWritten = unknown, unknown, unknown
 	device := bench.DeviceOf(cluster.Dir)
 	before, counted := device.Traffic()
@@ -49,7 +51,7 @@ func (h heat) time(ctx context.Context, c contender, cluster *pgserver.Cluster) 
 		}
 	}
 	// Without hot standby, a server is ready only once it has promoted.
-	err = cluster.Start(ctx, slices.Concat(pgserver.Undisturbed(), c.settings)...)
+	err = ready(ctx, slices.Concat(pgserver.Undisturbed(), c.settings)...)
 	t.ready = time.Since(start).Seconds()
 	after, _ := device.Traffic()
 	if err := errors.Join(err, stopPrefetch()); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -13,7 +12,7 @@ import (
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 )
 
-// A Workload is a way of leaving a cluster in need of recovery. All but Shop use
+// A Workload is a way of leaving a cluster in need of recovery. All but Shop and Standby use
 // pgbench's tables.
 type Workload string
 
@@ -24,15 +23,19 @@ const (
 	Updates Workload = "updates" // checkpoint; scattered updates of single rows; kill -9
 	Archive Workload = "archive" // base backup; rounds of updates and a checkpoint, archived
 	Shop    Workload = "shop"    // the same with package shop's tables and transactions
+	Standby Workload = "standby" // a stopped standby, whose idle primary has all of Shop's WAL
 )
 
 // Workloads lists them all.
-var Workloads = []Workload{Bulk, OLTP, Updates, Archive, Shop}
+var Workloads = []Workload{Bulk, OLTP, Updates, Archive, Shop, Standby}
 
 // archived reports whether the workload leaves a backup and an archive.
 func (w Workload) archived() bool { return w == Archive || w == Shop }
 
-var defaultScale = map[Workload]int{Bulk: 100, OLTP: 100, Updates: 20, Archive: 32, Shop: shop.DefaultScale}
+// trades reports whether the workload has the shop's tables.
+func (w Workload) trades() bool { return w == Shop || w == Standby }
+
+var defaultScale = map[Workload]int{Bulk: 100, OLTP: 100, Updates: 20, Archive: 32, Shop: shop.DefaultScale, Standby: shop.DefaultScale}
 
 // Transactions for each unit of scale; in Archive, for each round.
 var transactions = map[Workload]int{OLTP: 6000, Updates: 3000, Archive: 4000}
@@ -89,7 +92,7 @@ func (v Variant) settings() []string {
 
 // space returns generous estimates of the bytes of data and of WAL.
 func (r recipe) space() (data, wal int64) {
-	if r.workload == Shop {
+	if r.workload.trades() {
 		return shop.Space(r.scale, shop.Cycles*r.Repeat)
 	}
 	const mB = 1 << 20
@@ -110,8 +113,8 @@ func (r recipe) space() (data, wal int64) {
 // generate leaves the cluster to recover in p.
 func (r recipe) generate(ctx context.Context, pg pgserver.Install, p pristine) (err error) {
 	dir := p.data()
-	if r.workload.archived() {
-		dir = filepath.Join(p.dir, "primary")
+	if r.workload.archived() || r.workload == Standby {
+		dir = p.primary()
 	}
 	c, err := pg.Init(ctx, dir, pgserver.InitOptions{})
 	if err != nil {
@@ -130,6 +133,8 @@ func (r recipe) generate(ctx context.Context, pg pgserver.Install, p pristine) (
 	switch r.workload {
 	case Archive, Shop:
 		return r.archive(ctx, c, p)
+	case Standby:
+		return r.leaveBehind(ctx, c, p)
 	case OLTP:
 		err = c.Exec(ctx, "checkpoint", "select setseed(0)", r.loop(r.Repeat, updateAccount+restOfTPCB))
 	case Updates:
@@ -153,7 +158,7 @@ const moreIndexes = `
 	create index on pgbench_accounts (hashint4(aid))`
 
 func (r recipe) load(ctx context.Context, c *pgserver.Cluster) error {
-	if r.workload == Shop {
+	if r.workload.trades() {
 		return shop.Load(ctx, c, r.scale)
 	}
 	// The steps of pgbench -i to run before and after adding indexes. Bulk
@@ -236,7 +241,7 @@ func (r recipe) archive(ctx context.Context, c *pgserver.Cluster, p pristine) er
 }
 
 func (r recipe) rounds(ctx context.Context, c *pgserver.Cluster) error {
-	if r.workload == Shop {
+	if r.workload.trades() {
 		_, err := shop.Trade(ctx, c, r.scale, shop.Cycles*r.Repeat)
 		return err
 	}
