@@ -309,6 +309,7 @@ func (r *replayer) report(waiting bool) {
 
 // take applies a record, unless replay is held back.
 func (r *replayer) take(ctx context.Context, rec *wal.Record) error {
+	r.dir.NoteForSlots(rec, r.cursor)
 	switch h := &r.holdback; {
 	case !h.holding && h.wants(rec, r):
 		return r.hold(ctx)

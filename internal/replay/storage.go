@@ -62,7 +62,7 @@ func (s *storageChanges) check(e effect.Effect) error {
 		return s.checkCopySource(e.Relation, e.Kind == effect.CopyDatabase)
 	case effect.DropDatabase:
 		all, err := slots.Read(s.dir.Data.Path)
-		if i := slices.IndexFunc(all, func(slot slots.Slot) bool { return slot.Database == e.Relation.Database }); i >= 0 && err == nil {
+		if i := slices.IndexFunc(all, func(slot slots.Slot) bool { return slot.Database == e.Relation.Database }); i >= 0 && err == nil && !s.cfg.Handover.TendsSlots() {
 			return failure.Unsupported.Errorf("it drops database %d and with it the replication slot %q, which is the server's to do: start the server to finish", e.Relation.Database, all[i].Name)
 		}
 		return cmp.Or(err, s.checkCopySource(e.Relation, true))

@@ -1,5 +1,5 @@
-// Package standby decodes the record from which a hot standby learns which
-// transactions are running. It changes no file.
+// Package standby decodes what a hot standby learns from the WAL: which transactions
+// are running, and which rows are gone. It changes no file. RUNNING_XACTS has:
 //
 //	0 count   4 count of subtransactions   8 overflowed   12 next xid   16 oldest running xid
 package standby

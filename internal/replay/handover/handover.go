@@ -31,6 +31,7 @@ type Handover struct {
 
 	files     pgWAL
 	retention retention
+	logical   logicalSlots
 	warn      func(message string)
 	goal      walcursor.Consistency
 	walSynced func() error // waits for pg_wal to be durable
@@ -57,6 +58,9 @@ func (h *Handover) StartAt(ctx context.Context, start *walcursor.Start) error {
 	h.Current, h.goal = start.Checkpoint, start.Goal
 	first := h.files.size.Start(h.Current.Redo)
 	h.retention.start, h.retention.next = first, first
+	if err := h.loadSlots(); err != nil {
+		return err
+	}
 	return h.rescueSpools(ctx)
 }
 
@@ -130,14 +134,15 @@ func (h *Handover) BeforeWrite(ctx context.Context, c *walcursor.Cursor) error {
 	if err := h.retention.keepStreamed(ctx, c.End, false); err != nil {
 		return err
 	}
-	point := max(c.End, c.Pending.MinPoint)
-	if !h.Dir.needsMinPoint(point) {
-		return nil
+	if point := max(c.End, c.Pending.MinPoint); h.Dir.needsMinPoint(point) {
+		if err := h.files.syncArchive(ctx, h.Sources); err != nil {
+			return err
+		}
+		if err := h.Dir.raiseMinPoint(ctx, point, c.Log().History.At(point-1)); err != nil {
+			return err
+		}
 	}
-	if err := h.files.syncArchive(ctx, h.Sources); err != nil {
-		return err
-	}
-	return h.Dir.raiseMinPoint(ctx, point, c.Log().History.At(point-1))
+	return h.settleSlots(ctx, c.End)
 }
 
 // CopyHistories puts the history files up to a log's timeline in pg_wal. The
@@ -200,6 +205,9 @@ func (h *Handover) BytesToKeep(redo, end wal.LSN) (int64, error) {
 // server that starts at redo needs. The pages must have been written.
 func (h *Handover) persist(ctx context.Context, c *walcursor.Cursor, state *clusterstate.State, redo wal.LSN) error {
 	if err := h.BeforeWrite(ctx, c); err != nil {
+		return err
+	}
+	if err := h.expireSlots(ctx, redo, c.End); err != nil {
 		return err
 	}
 	if err := h.retention.fill(ctx, c.Log(), redo, c.End); err != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
-	"github.com/pgahead/pgahead/internal/pg/slots"
 	"github.com/pgahead/pgahead/internal/pg/timeline"
 	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
@@ -136,16 +135,7 @@ func (h *Handover) CheckAllowed(want Intent) error {
 	if manager, file := d.Data.Manager(); manager != "" && appends && !restored && !want.StayPrimary {
 		return failure.Managed.Errorf("%s manages this directory (it has %s). Finishing recovery here appends WAL, so if another node has taken over, this one could no longer rejoin as a standby. Start %[1]s and let it decide; if this node is to be the primary, pass --stay-primary", manager, file)
 	}
-	if d.Mode != Signalled {
-		return nil
-	}
-	all, err := slots.Read(d.Data.Path)
-	for _, slot := range all {
-		if slot.Database != 0 {
-			return failure.Unsupported.Errorf("the logical replication slot %q may be invalidated by the WAL, which only the server can tell: let the server recover this directory, or drop the slot", slot.Name)
-		}
-	}
-	return err
+	return nil
 }
 
 // A recovery that flags have steered leaves a file that says what was asked. A

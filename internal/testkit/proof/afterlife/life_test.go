@@ -199,8 +199,11 @@ func (l *life) asPrimary() {
 		sibling.crash()
 	}
 	if l.Slot {
-		await("the slot's release", func() bool { return n.is("not active from pg_replication_slots") })
+		await("the slot's release", func() bool { return n.is("not active from pg_replication_slots where slot_name = 'cascade'") })
 		n.query("select pg_drop_replication_slot('cascade')")
+	}
+	if l.Logical {
+		n.query("select pg_drop_replication_slot('decoder')")
 	}
 	l.round("new2")
 	n.mark("stopping") // so that the shutdown always has a segment to end

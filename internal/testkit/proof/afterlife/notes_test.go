@@ -75,6 +75,18 @@ func (l *life) noteSlots(stage string) {
 	for _, row := range l.subject.query("select slot_name, wal_status, restart_lsn from pg_replication_slots") {
 		l.notes.add(stage, "slot "+row[0], row[1]+" from "+row[2])
 	}
+	if !l.Logical || !l.subject.is("exists (select from pg_replication_slots where slot_name = 'decoder')") {
+		return
+	}
+	l.notes.add(stage, "the logical slot", l.subject.value("select concat_ws(' ', conflicting, to_jsonb(s)->>'invalidation_reason', catalog_xmin, confirmed_flush_lsn) from pg_replication_slots s where slot_name = 'decoder'"))
+	// Only the inserted rows are compared: later commits have their own times.
+	rows, err := l.subject.try(`select count(*) || ' rows ' || coalesce(md5(string_agg(data, '')), '')
+		from pg_logical_slot_peek_binary_changes('decoder', null, null, 'proto_version', '1', 'publication_names', 'marked') where get_byte(data, 0) = ascii('I')`)
+	if err != nil {
+		l.notes.add(stage, "what it decodes", err.Error())
+	} else {
+		l.notes.add(stage, "what it decodes", rows[0][0])
+	}
 }
 
 func (l *life) noteSettings(stage string) {

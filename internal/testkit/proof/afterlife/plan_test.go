@@ -79,6 +79,9 @@ type plan struct {
 	ConfigElsewhere bool
 	CommandLine     bool // what governs pg_wal is set there
 
+	// Logical gives a standby a logical slot. With Conflict the primary then removes rows that it needs.
+	Logical, Conflict bool
+
 	// The costly parts of the later life.
 	Cascade, Sibling, SiblingRestores, NewBackup, OldBackup bool
 }
@@ -118,6 +121,8 @@ func draw(seed uint64, installs []pgtest.Install, restore bool) plan {
 	}
 	p.fitRecovery()
 	p.fitLife()
+	p.Logical = oneIn(2) && p.standby() && p.Server.Major >= 16
+	p.Conflict = oneIn(2) && p.Logical
 	return p
 }
 

@@ -85,6 +85,9 @@ func (s *scene) cast(n *node) {
 	if s.Summarize {
 		retention = append(retention, "summarize_wal=on")
 	}
+	if s.Logical {
+		settings = append(settings, logical)
+	}
 	if s.CommandLine {
 		n.options = append(n.options, retention...)
 	} else {
@@ -122,7 +125,10 @@ func (s *scene) build() {
 	s.archived = digests(s.path("archive"))
 }
 
-const moreConnections = "max_connections=30"
+const (
+	moreConnections = "max_connections=30"
+	logical         = "wal_level=logical"
+)
 
 func (s *scene) startPrimary() {
 	must(pgserver.Mkdir(s.dir))
@@ -136,6 +142,9 @@ func (s *scene) startPrimary() {
 	} else {
 		p.configure("archive_mode=on", s.archiving("others"), "wal_keep_size=1GB")
 	}
+	if s.Logical {
+		p.amend(logical)
+	}
 	p.start()
 	if s.Tablespace {
 		must(pgserver.Mkdir(s.path("primary.space")))
@@ -143,6 +152,9 @@ func (s *scene) startPrimary() {
 		p.query("set default_tablespace = space")
 	}
 	p.query("create table marks (name text); create table bulk (n int, filler text)")
+	if s.Logical {
+		p.query("create table lookup with (user_catalog_table) as select 1 n; create publication marked for table marks")
+	}
 	if s.Origin == crashedPrimary {
 		s.reserve(p)
 	}
@@ -171,7 +183,23 @@ func (s *scene) startStandby() *node {
 	n.launch()
 	s.catchUp(n, "joined")
 	s.reserve(n)
+	if s.Logical {
+		s.addDecoder(n)
+	}
 	return n
+}
+
+// addDecoder makes a logical slot on a standby, which waits for a record from the primary.
+func (s *scene) addDecoder(standby *node) {
+	made := make(chan error, 1)
+	go func() {
+		made <- standby.Exec(s.t.Context(), "select pg_create_logical_replication_slot('decoder', 'pgoutput')")
+	}()
+	await("the logical slot", func() bool {
+		s.primary.query("select pg_log_standby_snapshot()")
+		return len(made) > 0
+	})
+	must(<-made)
 }
 
 func (s *scene) catchUp(standby *node, mark string) {
@@ -251,6 +279,10 @@ func (s *scene) writeToTheEnd() {
 	p.query("insert into bulk select n, repeat('x', 1500) from generate_series(1, 750) n") // crosses a segment's end
 	p.query("delete from bulk where n > 10")
 	p.query("vacuum bulk")
+	if s.Conflict {
+		p.query("delete from lookup")
+		p.query("vacuum lookup")
+	}
 	for i := range s.Rounds {
 		p.round(fmt.Sprint("middle", i))
 	}

@@ -150,20 +150,20 @@ func TestUnattendedWithALogicalSlot(t *testing.T) {
 		primary, _ := small(t, pg, "wal_level=logical")
 		primary.Exec("select pg_create_logical_replication_slot('decoder', 'pgoutput')", "checkpoint")
 		primary.SwitchWAL()
-		xid := mark(primary, "first")
+		mark(primary, "first")
 		segment := primary.Value("select pg_walfile_name(pg_current_wal_lsn())")
 		primary.SwitchWAL()
 		mark(primary, "second")
 		primary.Crash()
 
 		ours := restored(t, primary, "restore_command=false", "archive_command=true")
-		refuses(t, ours, "--unattended", "--target-xid", xid)
 		damage(ours, segment)
 		fails(t, ours, "damaged_wal", "--unattended")
 		damage(ours, segment)
 		ours.WriteFile("standby.signal", "")
-		stepsAside(t, ours.Dir, "decoder")
+		recoverIt(t, ours, "--unattended")
 		standsBy(t, ours, "first second")
+		answers(t, ours, "select slot_name from pg_replication_slots", "decoder")
 	})
 }
 
