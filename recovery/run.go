@@ -156,7 +156,9 @@ func (r *run) recover(ctx context.Context) error {
 	if r.spaces, err = tablespace.Open(ctx, dir.FS, dir.Data, opt.TablespaceMapping, dir.Label != nil); err != nil {
 		return err
 	}
-	if opt.Stream && !dir.Standby {
+	if opt.Unattended && !dir.Standby {
+		opt.Stream = false // it has been promoted since the script was written
+	} else if opt.Stream && !dir.Standby {
 		return failure.Usage.Errorf("only a standby streams, and %s has no %s", dir.Data.Path, datadir.StandbySignal)
 	}
 	r.hand = handover.New(dir, settings, walsource.NewSet(r.engine, dir.Data.Join("pg_wal"), dir.Control.SegmentSize), opt.Warn)

@@ -36,12 +36,19 @@ type holdback struct {
 
 func newHoldback(cfg *Config) holdback {
 	dir := cfg.Handover.Dir
+	clean := dir.Control.State == control.ShutDown || dir.Control.State == control.ShutDownInRecovery
+	if primary := cfg.Handover.Sources.Primary; primary != nil {
+		// So much WAL is likely to hold a checkpoint, and the search for one would delay replay.
+		const farBehind = 256 << 20
+		_, end := primary.Position()
+		clean = clean && end < cfg.Start.Checkpoint.Redo+farBehind
+	}
 	return holdback{
 		// A primary has already removed what its own WAL removes, and no server
 		// replays in a restore that ends recovery itself.
 		enabled:       dir.Mode != handover.Crashed && (cfg.Base == nil || !cfg.Promote),
 		handsBack:     !cfg.Promote && cfg.Base == nil,
-		clean:         dir.Control.State == control.ShutDown || dir.Control.State == control.ShutDownInRecovery,
+		clean:         clean,
 		withoutImages: !cfg.Start.Checkpoint.FullPageWrites,
 	}
 }

@@ -34,7 +34,7 @@ type logicalSlot struct {
 }
 
 // TendsSlots reports whether the WAL acts on logical slots, as it does on a hot
-// standby. A standby that has one does not start any other way.
+// standby. A standby that has such a slot starts only as a hot one.
 func (h *Handover) TendsSlots() bool {
 	return h.Dir.Mode == Signalled && (h.Settings.HotStandby || h.Dir.Standby)
 }

@@ -73,6 +73,10 @@ func (h *Handover) checkRepositoryCommand(command string) error {
 // the server does not start, or stops replaying.
 func checkLimits(s *conf.Settings, primary *control.Parameters) error {
 	var low []string
+	locks := 64
+	if s.Major() >= 19 {
+		locks = 128
+	}
 	for _, limit := range []struct {
 		name    string
 		def     int
@@ -82,7 +86,7 @@ func checkLimits(s *conf.Settings, primary *control.Parameters) error {
 		{"max_worker_processes", 8, primary.MaxWorkerProcesses},
 		{"max_wal_senders", 10, primary.MaxWALSenders},
 		{"max_prepared_transactions", 0, primary.MaxPreparedTransactions},
-		{"max_locks_per_transaction", 64, primary.MaxLocksPerTransaction},
+		{"max_locks_per_transaction", locks, primary.MaxLocksPerTransaction},
 	} {
 		if ours, err := s.Int(limit.name, limit.def); err != nil {
 			return err

@@ -27,7 +27,7 @@ func (h *Handover) OpenPrimary(ctx context.Context, how Streaming) error {
 	d, s := h.Dir, h.Settings
 	cfg := walstream.Config{
 		Conninfo: s.server.String("primary_conninfo"), Slot: s.server.String("primary_slot_name"),
-		DataDir: d.Data.Path, SystemID: d.Control.SystemID, SegmentSize: d.Control.SegmentSize, Timeline: d.Control.Copy.Timeline,
+		DataDir: d.Data.Path, Version: d.Control.Version, SystemID: d.Control.SystemID, SegmentSize: d.Control.SegmentSize, Timeline: d.Control.Copy.Timeline,
 		Engine: how.Engine, FS: d.FS, Memory: how.Memory, Follow: how.Follow, Provisional: how.Provisional,
 	}
 	switch {

@@ -89,8 +89,10 @@ func identify(ctx context.Context, conn *pgconn.PgConn, cfg *Config, files map[w
 		file, err := row(ctx, conn, 2, fmt.Sprintf("TIMELINE_HISTORY %d", tli))
 		if err == nil {
 			p.files[tli] = []byte(file[1])
-		} else if sqlState(err) != undefinedFile || tli == last {
+		} else if sqlState(err) != undefinedFile {
 			return p, err
+		} else if tli == last {
+			return p, failure.Inconsistent.Errorf("it has lost %s: put the file back in its pg_wal", timeline.Name(tli))
 		}
 	}
 	if p.history, err = timeline.Parse(last, p.files[last]); err != nil {
@@ -111,10 +113,18 @@ func slotKeepsFrom(ctx context.Context, conn *pgconn.PgConn, cfg *Config) (wal.L
 	if slot[0] == "" {
 		return never, failure.Configuration.Errorf("it has no replication slot %q: create the slot there, or correct primary_slot_name", cfg.Slot)
 	}
-	limit, err := row(ctx, conn, 1, "SHOW max_slot_wal_keep_size")
 	var restart wal.LSN
-	if err != nil || limit[0] != "-1" || restart.UnmarshalText([]byte(slot[1])) != nil {
-		return never, err
+	if restart.UnmarshalText([]byte(slot[1])) != nil {
+		return never, nil // it holds no WAL
+	}
+	unlimited := map[string]string{"max_slot_wal_keep_size": "-1"}
+	if cfg.Version >= 18 {
+		unlimited["idle_replication_slot_timeout"] = "0"
+	}
+	for name, off := range unlimited {
+		if limit, err := row(ctx, conn, 1, "SHOW "+name); err != nil || limit[0] != off {
+			return never, err
+		}
 	}
 	return cfg.SegmentSize.Start(restart), nil
 }

@@ -42,6 +42,7 @@ type Config struct {
 	Timeout        time.Duration
 
 	DataDir     string
+	Version     wal.Version
 	SystemID    uint64
 	SegmentSize wal.SegmentSize
 	Timeline    wal.Timeline // the standby's

@@ -2,7 +2,12 @@ package restore
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,10 +15,12 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/sys/durable"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/recovery"
 	"github.com/pgahead/pgahead/wal"
@@ -51,6 +58,9 @@ func catchUp(t *testing.T, standby, primary *cluster, args ...string) summary {
 	got := recoverIt(t, standby, append(args, "--stream")...)
 	if got.End < end {
 		t.Fatalf("the run ended at %s, and the primary was at %s", got.End, end)
+	}
+	if got.BeforeStart != nil {
+		t.Errorf("the server is said to need %s", got.BeforeStart)
 	}
 	if left, _ := filepath.Glob(standby.Path("pg_wal", "xlogtemp*")); len(left) > 0 {
 		t.Errorf("the run left %v", left)
@@ -218,6 +228,9 @@ func TestStreamRefusals(t *testing.T) {
 	primary, _, behind := leftBehind(t, pgtest.Newest(t))
 	says(t, refuses(t, behind, "--stream", "--promote"), "promote in a second run")
 	says(t, refuses(t, alone(t, behind), "--stream"), "standby.signal")
+	promoted := alone(t, behind)
+	promoted.Open()
+	recoverIt(t, promoted, "--stream", "--unattended") // a start-up script outlives the role
 	stranger := pgtest.New(t, primary.Install, pgtest.Options{Small: true, NoChecksums: true})
 	stranger.Start()
 	for conninfo, phrase := range map[string]string{
@@ -282,4 +295,67 @@ func TestStreamFollows(t *testing.T) {
 			standby.Stop()
 		}
 	})
+}
+
+// Replay has written pages and forgotten WAL by the time that the primary dies.
+func TestStreamLosesThePrimary(t *testing.T) {
+	t.Parallel()
+	primary, _, ours := leftBehind(t, pgtest.Newest(t))
+	for range 8 {
+		churn(primary)
+	}
+	ours.Configure(useSlot)
+	var spooled atomic.Int64
+	intercept := func(call aio.Call, do func(aio.Call) (int, error)) (int, error) {
+		if call.Kind == aio.Write && strings.Contains(call.Path, "xlogtemp") && spooled.Add(1) == 40 {
+			_ = primary.Cluster.Crash() // the run would succeed otherwise
+		}
+		return do(call)
+	}
+	began := ours.ControlData()["Latest checkpoint location"]
+	_, err := recovery.Run(t.Context(), recovery.Options{DataDir: ours.Dir, Stream: true, Memory: 2 << 20, IO: aio.Config{Intercept: intercept}})
+	if ours.Give(); failure.KindOf(err) != failure.Unreachable || ours.ControlData()["Latest checkpoint location"] == began {
+		t.Fatalf("from the checkpoint at %s: %v", began, err)
+	}
+	serves(t, alone(t, ours), "before")
+}
+
+func TestStreamWithPasswordAndTLS(t *testing.T) {
+	t.Parallel()
+	primary, _, ours := leftBehind(t, pgtest.Newest(t))
+	primary.Exec("create role copier login replication password 'se:cret'")
+	primary.Stop()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	primary.Port = listener.Addr().(*net.TCPAddr).Port
+
+	public, private, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	template := &x509.Certificate{DNSNames: []string{"primary.invalid"}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	must(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	must(t, err)
+	root := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}))
+	primary.WriteFile("server.crt", root)
+	primary.WriteFile("server.key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	primary.WriteFile("pg_hba.conf", "local all all trust\nhostssl replication copier 127.0.0.1/32 scram-sha-256\n")
+	must(t, listener.Close())
+	primary.Start("ssl=on")
+	churn(primary)
+
+	ours.WriteFile("root.crt", root)
+	ours.WriteFile("passwords", `*:*:postgres:copier:wrong`+"\n"+`*:*:replication:copier:se\:cret`+"\n")
+	use := func(more string) {
+		ours.WriteFile("postgresql.auto.conf", fmt.Sprintf("primary_slot_name = held\nprimary_conninfo = 'hostaddr=127.0.0.1 port=%d user=copier channel_binding=disable "+
+			"sslmode=verify-full sslrootcert=root.crt passfile=''passwords'' %s'\n", primary.Port, more))
+	}
+	use("host=other.invalid")
+	says(t, refuses(t, ours, "--stream"), "certificate")
+	use("host=primary.invalid password=wrong")
+	says(t, refuses(t, ours, "--stream"), "password authentication failed")
+	use("host=primary.invalid target_session_attrs=primary ssl_min_protocol_version=TLSv1.3")
+	catchUp(t, ours, primary)
+	ours.Start()
+	streams(t, ours, primary)
 }
