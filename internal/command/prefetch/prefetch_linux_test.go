@@ -212,6 +212,11 @@ func TestWarnsOfDirectIO(t *testing.T) {
 	if s := r.stop(); !strings.Contains(s.warnings, "direct I/O") || strings.Contains(s.warnings, "recovery_prefetch") {
 		t.Errorf("got %+v", s)
 	}
+	r = start(t, "prefetch", "-D", standby.Dir, "--dsn", "host="+pgtest.Dir(t)+" password=hunter2")
+	r.await("waiting", 1)
+	if s := r.stop(); strings.Count(s.warnings, "--dsn cannot connect, though the server is running") != 1 || strings.Contains(s.warnings, "hunter2") {
+		t.Errorf("got %+v", s)
+	}
 	if out := pgtest.Pgahead(t, "prefetch", "-D", standby.Dir, "--direct", "on"); out.Status != 2 {
 		t.Errorf("got %+v", out)
 	}

@@ -73,7 +73,7 @@ func (s *server) position(ctx context.Context) (position, error) {
 	if !at.restarted && s.last.lsn > at.lsn {
 		at.lsn, at.limit = s.last.lsn, s.last.limit
 	}
-	lsn, recovering, answered, err := s.session.ask(ctx)
+	lsn, recovering, answered, err := s.session.ask(ctx, pid != 0)
 	switch {
 	case err != nil:
 		return at, err

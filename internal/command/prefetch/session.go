@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -51,8 +52,8 @@ func (s *session) close() {
 	}
 }
 
-// ask returns the end of the last record replayed, if the server answers.
-func (s *session) ask(ctx context.Context) (lsn wal.LSN, recovering, answered bool, err error) {
+// ask returns the end of the last record replayed, if the server answers. up says that it runs.
+func (s *session) ask(ctx context.Context, up bool) (lsn wal.LSN, recovering, answered bool, err error) {
 	if s == nil || s.conn == nil && time.Now().Before(s.retryAt) {
 		return 0, false, false, nil
 	}
@@ -71,7 +72,7 @@ func (s *session) ask(ctx context.Context) (lsn wal.LSN, recovering, answered bo
 		err = s.conn.QueryRow(ctx, query).Scan(&position, &recovering, &systemID)
 	}
 	if err != nil {
-		s.lost(err)
+		s.lost(err, up)
 		return 0, false, false, nil
 	}
 	if uint64(systemID) != s.systemID {
@@ -81,14 +82,30 @@ func (s *session) ask(ctx context.Context) (lsn wal.LSN, recovering, answered bo
 	return lsn, recovering, true, err
 }
 
-// lost drops the connection. A server that is down, starting or stopping is no
-// news, and any other refusal is reported once.
-func (s *session) lost(err error) {
+// lost drops the connection. A server that says that it is starting or stopping is no
+// news. Any other failure is reported once, and once more if the server has come up since.
+func (s *session) lost(err error, up bool) {
+	established := s.conn != nil
 	s.close()
 	s.retryAt = time.Now().Add(reconnectAfter)
 	const operatorIntervention = "57"
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code[:min(2, len(refusal.Code))] != operatorIntervention && refusal.Message != s.refusal {
-		s.refusal = refusal.Message
-		s.warn("watching the startup process, since the server says: " + refusal.Message)
+	refusal, answered := errors.AsType[*pgconn.PgError](err)
+	var problem string
+	switch {
+	case answered && strings.HasPrefix(refusal.Code, operatorIntervention), !answered && established, errors.Is(err, context.Canceled):
+		return
+	case answered:
+		problem = "the server says: " + refusal.Message
+	case up:
+		problem = "--dsn cannot connect, though the server is running"
+	default:
+		problem = "--dsn cannot connect, and the server is not running"
 	}
+	if problem == s.refusal {
+		return
+	}
+	if s.refusal = problem; !answered {
+		problem += ": " + strings.Join(strings.Fields(err.Error()), " ")
+	}
+	s.warn("watching the startup process, since " + problem)
 }
