@@ -46,9 +46,11 @@ The volume is fully loaded meanwhile, which a running server will feel.`,
 			return err
 		}
 		var result *tune.Result
-		text := (*report.Report).WriteText
-		if asConf {
-			text = func(_ *report.Report, w io.Writer) error { return result.WriteConf(w) }
+		text := func(_ *report.Report, w io.Writer) error {
+			if asConf {
+				return result.WriteConf(w)
+			}
+			return result.WriteText(w)
 		}
 		return output.run(func() (_ *report.Report, err error) {
 			if result, err = tune.Run(cmd.Context(), o); err != nil {

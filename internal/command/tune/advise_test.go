@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,6 +27,9 @@ var (
 )
 
 func (m volume) measurements(s *server) *measurements {
+	if s.now == (values{}) {
+		_ = s.readValues() // with no configuration, the defaults
+	}
 	v, rng := newMeasurements(s), rand.New(rand.NewPCG(1, 1))
 	for _, g := range v.groups() {
 		for _, p := range g.points {
@@ -67,13 +71,17 @@ func TestAdvice(t *testing.T) {
 		"capped, no page images, no read-ahead": {cloudDisk, server{major: 15},
 			"effective_io_concurrency=4 maintenance_io_concurrency=10 recovery_prefetch=try read_ahead_kb=256"},
 		"flash": {flash, server{major: 18, fullPageWrites: true, readAheadKB: 128},
-			"io_method=io_uring io_workers=32 io_combine_limit=512kB io_max_combine_limit=512kB effective_io_concurrency=64 maintenance_io_concurrency=64 recovery_prefetch=off read_ahead_kb=4096"},
+			"io_method=io_uring io_workers=3 io_combine_limit=512kB io_max_combine_limit=512kB effective_io_concurrency=64 maintenance_io_concurrency=64 recovery_prefetch=off read_ahead_kb=4096"},
 		"flash, a build without io_uring": {flash, server{major: 18, noRing: errors.New("no"), readAheadKB: -1},
 			"io_method=worker io_workers=32 io_combine_limit=512kB io_max_combine_limit=512kB effective_io_concurrency=64 maintenance_io_concurrency=64 recovery_prefetch=try read_ahead_kb=unchanged"},
 		"flash, 17": {flash, server{major: 17, readAheadKB: 8192},
 			"io_combine_limit=256kB effective_io_concurrency=64 maintenance_io_concurrency=64 recovery_prefetch=try read_ahead_kb=8192"},
+		"set already, and no slower": {cloudDisk, server{major: 18, fullPageWrites: true, readAheadKB: 4096, now: values{"io_uring", "off", 12, 512, 1024, 200, 100}},
+			"io_method=io_uring io_workers=12 io_combine_limit=512kB io_max_combine_limit=1024kB effective_io_concurrency=200 maintenance_io_concurrency=100 recovery_prefetch=off read_ahead_kb=4096"},
+		"set too low": {cloudDisk, server{major: 18, readAheadKB: 128, now: values{"worker", "off", 1, 256, 8, 0, 1}},
+			"io_method=worker io_workers=3 io_combine_limit=256kB io_max_combine_limit=128kB effective_io_concurrency=4 maintenance_io_concurrency=4 recovery_prefetch=try read_ahead_kb=128"},
 		"noise": {noisy, server{major: 17, readAheadKB: 128},
-			"io_combine_limit=128kB? effective_io_concurrency=1? maintenance_io_concurrency=10? recovery_prefetch=try read_ahead_kb=128?"},
+			"io_combine_limit=128kB? effective_io_concurrency=1? maintenance_io_concurrency=10? recovery_prefetch=try? read_ahead_kb=128?"},
 	} {
 		var got []string
 		for _, a := range c.volume.result(c.server).Advice {
@@ -82,9 +90,22 @@ func TestAdvice(t *testing.T) {
 				t.Errorf("%s: the reason for %s is %q", name, a.Name, a.Reason)
 			}
 		}
-		if got := strings.Join(got, " "); got != c.want {
+		want := strings.Fields(c.want)
+		if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Errorf("%s:\n got %s\nwant %s", name, got, c.want)
 		}
+	}
+}
+
+func TestTextLeadsWithTheChanges(t *testing.T) {
+	var out strings.Builder
+	if err := cloudDisk.result(server{major: 18, fullPageWrites: true, device: "sda"}).WriteText(&out); err != nil {
+		t.Fatal(err)
+	}
+	text := strings.Join(strings.Fields(out.String()), " ")
+	if !strings.HasPrefix(text, "Change 2 settings: recovery_prefetch = off (now try; needs a reload)") || strings.Count(out.String(), "\n") > 30 ||
+		!strings.Contains(text, "256 kB that nobody wants. That takes this volume as long as 7 random reads") || !strings.Contains(text, "Keep: io_method=worker,") {
+		t.Error(out.String())
 	}
 }
 
@@ -120,7 +141,7 @@ func TestConfHasOnlySettingsAndComments(t *testing.T) {
 			settings = append(settings, line)
 		}
 	}
-	if got := fmt.Sprintf("%q", settings); got != `["effective_io_concurrency = 4" "maintenance_io_concurrency = 10" "recovery_prefetch = off"]` {
+	if got := fmt.Sprintf("%q", settings); got != `["effective_io_concurrency = 4" "recovery_prefetch = off" "maintenance_io_concurrency = 10"]` {
 		t.Errorf("the settings are %s in\n%s", got, &out)
 	}
 }

@@ -21,8 +21,8 @@ type Limit struct {
 const steadiness = 0.05
 
 func (v *measurements) limits() Limits {
-	deep := append(slices.Clone(v.depths[len(v.depths)-3:]), v.halved)
-	large := append(slices.Clone(v.sizes[1:]), v.windows.last())
+	deep := append(v.depths.between(9, 64), v.halved)
+	large := append(v.sizes.between(255, math.MaxInt), v.windows.last())
 	l := Limits{IOPS: Limit{PerSecond: v.depths.fastest().iops()}, Bandwidth: Limit{PerSecond: large.fastest().rate().Mean}}
 	l.IOPS.findCap(deep, func(p *point) float64 { return float64(p.load.Size) })
 	l.Bandwidth.findCap(large, func(*point) float64 { return 1 })

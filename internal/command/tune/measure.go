@@ -65,11 +65,11 @@ type measurements struct {
 func newMeasurements(s *server) *measurements {
 	v := new(measurements)
 	_, maintenance := s.concurrencyDefaults()
-	for _, depth := range []int{1, 4, maintenance, 32, 64} {
+	for _, depth := range sorted(1, 4, maintenance, 32, 64, depthOf(s.now.effective), depthOf(s.now.maintenance)) {
 		v.depths = append(v.depths, &point{value: depth, label: fmt.Sprintf("at depth %d", depth), load: direct(disk.Random, page.Size, depth)})
 	}
 	v.halved = &point{label: "with 4 kB reads at depth 64", load: direct(disk.Random, page.Size/2, 64)}
-	for _, kB := range []int{128, 256, 512, 1024} {
+	for _, kB := range sorted(128, 256, 512, 1024, s.now.readKB()) {
 		v.sizes = append(v.sizes, &point{value: kB, label: "with reads of " + report.Bytes.Text(kB<<10), load: direct(disk.Forward, kB<<10, 8)})
 	}
 	v.present = &point{value: s.readAheadKB, label: "with the present read-ahead", load: disk.Load{Cache: disk.Cold, Order: disk.Forward, Size: page.Size, Depth: 1}}
@@ -80,7 +80,7 @@ func newMeasurements(s *server) *measurements {
 	if s.major < 18 {
 		return v
 	}
-	for _, n := range []int{defaultWorkers, defaultMaxWorkers, 32} {
+	for _, n := range sorted(defaultWorkers, defaultMaxWorkers, 32, s.now.workers) {
 		v.workers = append(v.workers, &point{value: n, label: fmt.Sprintf("with %d workers", n), load: scattered(disk.Threads, n)})
 	}
 	v.advice = &point{label: "with sync", load: scattered(disk.Advice, 32)}
@@ -89,6 +89,12 @@ func newMeasurements(s *server) *measurements {
 	}
 	return v
 }
+
+// sorted drops repeats too, since a value that is set may be a usual one.
+func sorted(values ...int) []int { return slices.Compact(slices.Sorted(slices.Values(values))) }
+
+// depthOf is the reads in flight under a concurrency setting, of which 0 means no prefetching.
+func depthOf(concurrency int) int { return max(concurrency, 1) }
 
 func direct(order disk.Order, size, depth int) disk.Load {
 	return disk.Load{Cache: disk.Direct, Order: order, Size: size, Depth: depth, Driver: disk.Async}

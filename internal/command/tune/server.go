@@ -14,6 +14,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
+	"github.com/pgahead/pgahead/page"
 )
 
 // server is what the advice has to fit.
@@ -22,6 +23,7 @@ type server struct {
 	installs       []pgserver.Install // its own build, or if guessed all that it could be
 	guessed        bool
 	settings       *conf.Settings
+	now            values
 	fullPageWrites bool
 	processes      int   // that would each get a ring
 	noRing         error // why it cannot use io_uring
@@ -53,7 +55,7 @@ func newServer(ctx context.Context, dir *datadir.Dir, settings *conf.Settings, b
 		}
 		s.processes += n
 	}
-	return s, nil
+	return s, s.readValues()
 }
 
 func (s *server) findInstalls(dir *datadir.Dir, bin string) (err error) {
@@ -128,9 +130,45 @@ func (s *server) checkRing(ctx context.Context, ours error) {
 	}
 }
 
-// current returns a parameter's value in the configuration files, or else its default.
-func (s *server) current(name, byDefault string) string {
-	return cmp.Or(s.settings.String(name), byDefault)
+// values are the I/O settings in force.
+type values struct {
+	method, prefetch        string
+	workers                 int
+	combineKB, maxCombineKB int
+	effective, maintenance  int
+}
+
+// readKB is the largest read that the server makes.
+func (v values) readKB() int { return min(v.combineKB, v.maxCombineKB) }
+
+// readValues takes them from the configuration, or else the version's defaults.
+func (s *server) readValues() error {
+	var errs []error
+	number := func(name string, byDefault, least, most int) int {
+		n, err := s.settings.Int(name, byDefault)
+		errs = append(errs, err)
+		return min(max(n, least), most)
+	}
+	kilobytes := func(name string) int {
+		bytes, err := s.settings.Size(name, page.Size, defaultCombineKB<<10)
+		errs = append(errs, err)
+		return int(min(max(bytes&^(page.Size-1), page.Size), 1<<20) >> 10)
+	}
+	workers, usualWorkers := s.workersSetting()
+	effective, maintenance := s.concurrencyDefaults()
+	s.now = values{
+		method: strings.ToLower(cmp.Or(s.settings.String("io_method"), "worker")), prefetch: "try",
+		workers: number(workers, usualWorkers, 1, 32), combineKB: kilobytes("io_combine_limit"), maxCombineKB: kilobytes("io_max_combine_limit"),
+		effective: number("effective_io_concurrency", effective, 0, 1000), maintenance: number("maintenance_io_concurrency", maintenance, 0, 1000),
+	}
+	if s.major < 18 {
+		s.now.maxCombineKB = s.now.combineKB
+	}
+	if text := s.settings.String("recovery_prefetch"); text != "" && !strings.EqualFold(text, "try") {
+		on, err := s.settings.Bool("recovery_prefetch", true)
+		s.now.prefetch, errs = map[bool]string{true: "on", false: "off"}[on], append(errs, err)
+	}
+	return errors.Join(errs...)
 }
 
 // concurrencyDefaults returns those of effective_ and maintenance_io_concurrency.

@@ -3,7 +3,7 @@
 //
 // It works in three steps. It asks the server's own program what it accepts,
 // measures a set of loads on a nameless scratch file, and derives advice from
-// the results by pure functions. A setting leaves the server's default only for a
+// the results by pure functions. A setting leaves its present value only for a
 // gain that is both large and beyond noise.
 package tune
 
@@ -128,7 +128,7 @@ func (r *Result) addCaveats(o Options, s *server, file *disk.File) {
 		r.notef("The server's own build is not known, so only what all installed builds of version %d accept is offered. Name it with --pg-bin.", s.major)
 	}
 	for _, a := range r.Advice {
-		if place := s.settings.Place(a.Name); a.Value != a.Current && strings.Contains(place, conf.AutoFile) {
+		if place := s.settings.Place(a.Name); a.Changes() && strings.Contains(place, conf.AutoFile) {
 			r.notef("%s is set by ALTER SYSTEM (%s), which overrides postgresql.conf.", a.Name, place)
 		}
 	}

@@ -57,10 +57,13 @@ func TestRunningServer(t *testing.T) {
 		t.Fatalf("%v: %+v", err, out)
 	}
 	warning, load := strings.Index(out.Stderr, "a server is running"), strings.Index(out.Stderr, "scratch file")
-	if warning < 0 || warning > load || !strings.Contains(out.Stdout, "ALTER SYSTEM") || strings.Contains(out.Stdout, "build is not known") {
+	if warning < 0 || warning > load || strings.Contains(out.Stdout, "build is not known") {
 		t.Errorf("%+v", out)
 	}
 	for _, s := range result.Settings {
+		if s.Name == "effective_io_concurrency" && (s.Value != s.Current) != strings.Contains(out.Stdout, "ALTER SYSTEM") {
+			t.Errorf("%+v", out)
+		}
 		restart := c.Value("select count(*) from pg_settings where context = 'postmaster' and name = '"+s.Name+"'") == "1"
 		if s.NeedsRestart != restart || s.Name == "recovery_prefetch" && s.Value != "try" || s.Name == "effective_io_concurrency" && s.Current != "7" {
 			t.Errorf("%+v", s)
