@@ -3,6 +3,7 @@ package barman
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -55,7 +56,7 @@ func TestCloud(t *testing.T) {
 	if pgtest.Soak() {
 		forms = append(forms, [][2]string{{"", ""}, {"--gzip", "--snappy"}, {"--bzip2", "--xz"}, {"--lz4", "--zstd"}, {"--zstd", "--lz4"}, {"--gzip", "--bzip2"}}...)
 	}
-	for _, form := range forms {
+	try := func(t *testing.T, form [2]string) {
 		prefix, began := "pg"+form[0]+form[1], time.Now()
 		url := s3.URL(prefix)
 		runCloud(t, s3, "backup", slices.Concat(strings.Fields(form[0]),
@@ -79,9 +80,9 @@ func TestCloud(t *testing.T) {
 		if repotest.Same(t, must(repotest.ReadWAL(t.Context(), r)), want); form == forms[0] {
 			checkCommand(t, r.RestoreCommand(), want)
 			damageParts(t, download(t, s3, prefix), id)
-			shrink(c)
 		}
 		if len(forms) > 1 && form == forms[len(forms)-1] {
+			shrink(c)
 			switchTimeline(c)
 			for _, file := range must(filepath.Glob(archive + "/*")) {
 				if file > last {
@@ -91,17 +92,25 @@ func TestCloud(t *testing.T) {
 			sameRecovery(t, c, dir, pgserver.RestoreCommand(archive), space, url)
 		}
 	}
+	for _, form := range forms {
+		t.Run("pg"+form[0]+form[1], func(t *testing.T) { try(t, form) })
+	}
 }
 
 func checkCommand(t *testing.T, command string, want repotest.Files) {
 	dir := pgtest.Dir(t)
 	for name := range want {
-		line := filepath.Dir(pgtest.Tool(t, "barman-cloud-wal-restore")) + "/" + strings.NewReplacer("%f", name, "%p", dir+"/"+name).Replace(command)
-		if out, err := pgserver.Command(t.Context(), "/bin/sh", "-c", line).CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v\n%s", line, err, out)
-		}
+		fetchWith(t, filepath.Dir(pgtest.Tool(t, "barman-cloud-wal-restore"))+"/"+command, name, dir)
 	}
 	repotest.Same(t, repotest.Tree(dir), want)
+}
+
+// fetchWith runs a restore_command as the server would.
+func fetchWith(t *testing.T, command, name, dir string) {
+	line := strings.NewReplacer("%f", name, "%p", dir+"/"+name).Replace(command)
+	if out, err := pgserver.Command(t.Context(), "/bin/sh", "-c", line).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", line, err, out)
+	}
 }
 
 func damageParts(t *testing.T, dir, id string) {
@@ -141,10 +150,24 @@ func TestBarmanInS3(t *testing.T) {
 		r, _, err := Configured(t.Context(), e, repo.Options{TempDir: t.TempDir()})
 		return must(r, err)
 	}
-	full := must(s.barman.Backup(t.Context()))
-	t.Logf("the full backup has %d entries", len(must(repotest.ReadBackup(t.Context(), configured(), full))))
+	// The command is the one that a standby would get.
+	command := filepath.Dir(pgtest.Tool(t, "barman")) + "/" + configured().RestoreCommand()
+	s.fetch = func(dir string) {
+		must(0, os.Remove(dir+"/recovery.signal"))
+		segment := startSegment.FindStringSubmatch(string(must(os.ReadFile(dir + "/backup_label"))))[1]
+		fetchWith(t, command, segment, dir+"/pg_wal")
+	}
+	full := s.compare(t, configured)
 	shrink(s.Cluster)
-	s.compare(t, func() repo.Repository {
+	info := s.compare(t, func() repo.Repository {
 		return must(Recognise(t.Context(), must(blob.OpenS3(url, blob.S3ConfigFromEnv())), repo.Options{TempDir: t.TempDir()}))
-	}, "--incremental", full)
+	}, "--incremental", full.Label)
+
+	switchTimeline(s.Cluster)
+	must(0, s.barman.ArchiveWAL(t.Context()))
+	theirs := pgtest.Dir(t) + "/data"
+	must(0, s.barman.Recover(t.Context(), info.Label, theirs, "--tablespace=far:"+pgtest.Dir(t)))
+	sameRecovery(t, s.Cluster, theirs, command, s.space, url)
 }
+
+var startSegment = regexp.MustCompile(`\(file (\w{24})\)`)

@@ -187,7 +187,7 @@ func (c *config) open(name string, opt repo.Options, root blob.Store, openURL fu
 		}
 		return store
 	}
-	s := &server{name: name, place: dirs["backup_directory"], command: c.command(name), opt: opt}
+	s := &server{name: name, place: dirs["backup_directory"], command: c.command(name, blob.IsRemote(dirs["wals_directory"])), opt: opt}
 	s.base, s.meta = at(dirs["basebackups_directory"], "base"), at(s.place+"/meta", "")
 	s.archive = &archive{server: name, index: at(dirs["xlogdb_directory"], wals), folders: map[string]blob.Store{
 		wals: at(dirs["wals_directory"], wals), incoming: at(dirs["incoming_wals_directory"], ""), streaming: at(dirs["streaming_wals_directory"], ""),
@@ -199,7 +199,10 @@ func (c *config) open(name string, opt repo.Options, root blob.Store, openURL fu
 }
 
 // command is what Barman gives a standby on its own machine.
-func (c *config) command(server string) string {
+func (c *config) command(server string, walInCloud bool) string {
+	if walInCloud { // get-wal refuses such a server
+		return "barman --config " + quote.CommandWord(c.path) + " cloud-wal-restore " + quote.CommandWord(server) + " %f %p"
+	}
 	return "barman --config " + quote.CommandWord(c.path) + " get-wal " + quote.CommandWord(server) + " %f > %p"
 }
 

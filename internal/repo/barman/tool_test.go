@@ -81,6 +81,8 @@ type site struct {
 	*pgtest.Cluster
 	barman *pgserver.Barman
 	space  string
+	// fetch is set if Barman leaves the WAL to a restore_command. It does that one's work.
+	fetch func(dir string)
 }
 
 func newSite(t *testing.T, pg pgtest.Install, program string, settings ...string) site {
@@ -98,6 +100,9 @@ func (s site) compare(t *testing.T, open func() repo.Repository, args ...string)
 	id := must(s.barman.Backup(t.Context(), args...))
 	dir := pgtest.Dir(t) + "/data"
 	must(0, s.barman.Recover(t.Context(), id, dir, "--tablespace=far:"+pgtest.Dir(t)))
+	if s.fetch != nil {
+		s.fetch(dir)
+	}
 	theirs, r := repotest.Tree(dir), open()
 	info := checkNewest(t, r, s.Cluster, s.space, began)
 	ours := must(repotest.ReadBackup(t.Context(), r, id))
