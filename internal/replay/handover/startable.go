@@ -57,11 +57,12 @@ func (h *Handover) BeforeStart(primary *control.Parameters) (steps []string) {
 // checkRepositoryCommand says why the restore_command for a repository would stop the server.
 func (h *Handover) checkRepositoryCommand(command string) error {
 	s := h.Settings
-	switch program, _, _ := strings.Cut(command, " "); {
+	switch {
 	case s.Repository == nil || command == "":
 	case command == stopsServer && !h.Dir.Standby:
 		return fmt.Errorf("the server cannot read %s, and will stop: run pgahead again until it reaches the end or the target", s.Repository)
 	case command == s.flags.RepositoryCommand:
+		program := walsource.Program(command)
 		if _, err := exec.LookPath(program); err != nil {
 			return fmt.Errorf("the server's restore_command needs the program %s, and it is not on PATH: install it", program)
 		}

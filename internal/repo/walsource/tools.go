@@ -27,6 +27,16 @@ func neverConsumes(command string) bool {
 		runs(words[:1], "barman-wal-restore", "barman-cloud-wal-restore") == 0
 }
 
+// Program returns the program that a backup tool's command runs, after any variables that it sets.
+func Program(command string) string {
+	if script := parseScript(command); len(script.Stmts) > 0 {
+		if call, ok := script.Stmts[0].Cmd.(*syntax.CallExpr); ok && len(call.Args) > 0 {
+			return newScope("/").words(call)[0]
+		}
+	}
+	return command
+}
+
 // deferToTool makes fetches go one at a time if the command fetches ahead itself.
 // Such a tool expects to be asked in order, and its calls undo each other's work.
 func (c *Command) deferToTool(ctx context.Context) {

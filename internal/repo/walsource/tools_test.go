@@ -111,3 +111,14 @@ func TestWithBarman(t *testing.T) {
 	}
 	wantCleanEnd(t, src, 3)
 }
+
+func TestProgram(t *testing.T) {
+	for command, want := range map[string]string{
+		"barman --config /etc/b.conf get-wal main %f > %p":            "barman",
+		`A=1 WALG_FILE_PREFIX='/it'\''s 100%%' wal-g wal-fetch %f %p`: "wal-g",
+	} {
+		if got := Program(command); got != want {
+			t.Errorf("%s runs %q, want %q", command, got, want)
+		}
+	}
+}
