@@ -5,6 +5,7 @@ import (
 	"math"
 	"runtime"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -24,10 +25,16 @@ type ioFlags struct {
 	cacheOnly bool
 }
 
+// memoryLimits reads the process's limits, once for the flags of all commands.
+var memoryLimits = sync.OnceValues(func() (byDefault int64, tight bool) {
+	return machine.DefaultMemory(), machine.CheckMemory(64<<20) != nil
+})
+
 func addIOFlags(cmd *cobra.Command) *ioFlags {
-	f := &ioFlags{memory: machine.DefaultMemory(), jobs: runtime.GOMAXPROCS(0)}
+	memory, tight := memoryLimits()
+	f := &ioFlags{memory: memory, jobs: runtime.GOMAXPROCS(0)}
 	c, flags := &f.config, new(pflag.FlagSet)
-	if machine.CheckMemory(64<<20) != nil {
+	if tight {
 		c.Concurrency = 4 // the usual read-ahead alone might not fit
 	}
 	flags.Var(choiceValue(&c.Method, []string{"auto", "sync", "worker", "io_uring"}, aio.Auto, aio.Sync, aio.Worker, aio.IOUring),

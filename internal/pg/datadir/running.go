@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pgahead/pgahead/internal/sys/machine"
 )
 
 // orphanGrace is how long the backends of a server that has just been killed
@@ -121,14 +123,10 @@ func (d *Dir) checkOrphans(segment int) error {
 	}
 	// This finds a server whose postmaster.pid has been removed, or holds the
 	// numbers of a container's namespaces.
-	processes, _ := os.ReadDir("/proc")
-	for _, entry := range processes {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		if here, _ := d.isWorkplaceOf(pid); here {
-			name, _ := os.ReadFile("/proc/" + entry.Name() + "/comm")
+	for _, pid := range machine.Processes() {
+		process := "/proc/" + strconv.Itoa(pid)
+		if cwd, err := os.Stat(process + "/cwd"); err == nil && os.SameFile(cwd, d.info) {
+			name, _ := os.ReadFile(process + "/comm")
 			if string(name) == "postgres\n" || string(name) == "postmaster\n" {
 				return fmt.Errorf("a server process is %w in %s (process %d); stop it first", ErrRunning, d.Path, pid)
 			}

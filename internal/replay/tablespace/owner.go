@@ -6,10 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/sys/machine"
 )
 
 func foreign(place, why string) error {
@@ -79,10 +81,9 @@ func (s *Set) runningOwner(place string) string {
 // workplaces returns the data directories, other than dir, in which a server may
 // be running. A server's processes have theirs as their working directory.
 func workplaces(dir *datadir.Dir) (others []*datadir.Dir) {
-	processes, _ := filepath.Glob("/proc/[0-9]*/cwd")
 	seen := map[string]bool{}
-	for _, cwd := range processes {
-		path, err := os.Readlink(cwd)
+	for _, pid := range machine.Processes() {
+		path, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/cwd")
 		if err != nil || seen[path] {
 			continue
 		}

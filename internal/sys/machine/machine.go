@@ -1,4 +1,4 @@
-// Package machine says how much memory this process may use.
+// Package machine says how much memory this process may use, and what else is running.
 package machine
 
 import (
