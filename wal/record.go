@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/page"
@@ -148,8 +149,11 @@ func (r *Record) decodeBlockHeader(id uint8, h []byte) (size payloadSizes, n int
 	}
 	flags := h[0]
 	size.data, n = le.Uint16(h[1:]), 3
-	r.Blocks = append(r.Blocks, Block{ID: id, Fork: Fork(flags & blockForkMask), WillInit: flags&blockWillInit != 0})
+	// Filled in place: copying a struct just built field by field stalls the CPU.
+	r.Blocks = slices.Grow(r.Blocks, 1)[:count+1]
 	b := &r.Blocks[count]
+	b.ID, b.Fork, b.WillInit = id, Fork(flags&blockForkMask), flags&blockWillInit != 0
+	b.Image.holeStart, b.Image.holeSize, b.Image.flags = 0, 0, 0
 	if b.Fork > InitFork || (flags&blockHasData != 0) != (size.data != 0) {
 		return size, 0, fmt.Errorf("its block %d has the invalid flags %#x", id, flags)
 	}

@@ -50,7 +50,7 @@ func newBatch(filter *Filter) *batch {
 	if filter.allowsAll() {
 		filter = nil
 	}
-	return &batch{filter: filter, index: map[wal.Relation]int32{}}
+	return &batch{filter: filter, index: map[wal.Relation]int32{}, references: make([]reference, 0, 2*batchReferences)}
 }
 
 func (b *batch) add(rec *wal.Record) {
@@ -128,6 +128,7 @@ type totals struct {
 	relations map[wal.Relation]*relationTotals
 	memory    int64 // that the runs take
 	budget    int64
+	touched   uint32 // only keeps the compiler from dropping the loads
 }
 
 // merge adds b and empties it.
@@ -158,22 +159,38 @@ func (t *totals) merge(b *batch) {
 	clear(b.index)
 }
 
-// extendChains adds each reference to its page's chain. Whether one replaces
-// its page is not predictable, so that is arithmetic and not a branch.
+// extendChains adds each reference to its page's chain, a few at a time. It first
+// only looks at their chains, in a loop so short that the cache misses overlap.
 func (t *totals) extendChains(b *batch) {
-	var pages, skipped int64
-	for i := range b.references {
-		ref := &b.references[i]
-		r := b.relations[ref.relation].totals
-		runs, n := &r.runs[ref.fork], int(ref.block/runLength)
-		if n >= len(*runs) || (*runs)[n] == nil {
-			t.addRun(runs, n)
+	var chains [128]*chain
+	for references := range slices.Chunk(b.references, len(chains)) {
+		for i := range references {
+			ref := &references[i]
+			runs, n := &b.relations[ref.relation].totals.runs[ref.fork], int(ref.block/runLength)
+			if n >= len(*runs) || (*runs)[n] == nil {
+				t.addRun(runs, n)
+			}
+			chains[i] = &(*runs)[n][ref.block%runLength]
 		}
-		c := &(*runs)[n][ref.block%runLength]
+		var touched uint32
+		for _, c := range chains[:len(references)] {
+			touched += c.references
+		}
+		t.touched = touched
+		t.extend(b, references, chains[:len(references)])
+	}
+}
+
+// extend adds references to their chains. Whether one replaces its page is not
+// predictable, so that is arithmetic and not a branch.
+func (t *totals) extend(b *batch, references []reference, chains []*chain) {
+	var pages, skipped int64
+	for i, c := range chains {
+		ref := &references[i]
 		old, lost := *c, -one(ref.replaces)
 		pages += int64(one(old.references == 0))
 		skipped += int64(old.references & lost)
-		r.skipped += int64(old.bytes & lost)
+		b.relations[ref.relation].totals.skipped += int64(old.bytes & lost)
 		if bytes := old.bytes&^lost + ref.bytes; bytes >= ref.bytes {
 			*c = chain{old.references&^lost + 1, bytes}
 		}

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
+	"github.com/pgahead/pgahead/internal/sys/checksum"
 	"github.com/pgahead/pgahead/page"
 )
 
@@ -116,9 +117,7 @@ func Align(n int) int { return (n + 7) &^ 7 }
 
 // CRC computes the checksum of a whole record: its body, then its header up
 // to the field that holds the result.
-func CRC(record []byte) uint32 {
-	return crc32.Update(crc32.Update(0, castagnoli, record[RecordHeaderSize:]), castagnoli, record[:crcOffset])
-}
+func CRC(record []byte) uint32 { return checksum.Record(record) }
 
 // CRCMatches reports whether a whole record carries its own checksum.
 func CRCMatches(record []byte) bool { return CRC(record) == le.Uint32(record[crcOffset:]) }

@@ -1,5 +1,6 @@
 // Package checksum computes PostgreSQL's page checksum, with vector
-// instructions where the CPU has them, and the CRC of its small state files.
+// instructions where the CPU has them, and the CRCs of its WAL records and small
+// state files.
 //
 // A page is 64 rows of 32 little-endian words, with its own checksum field
 // read as zero. Each column is hashed apart from the others, then two rows of
