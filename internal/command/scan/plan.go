@@ -96,7 +96,12 @@ func (c *Cluster) Prepare(ctx context.Context, request Request) (*Plan, error) {
 		return nil, err
 	}
 	p := &Plan{cluster: c, request: request}
-	if p.catalog, err = c.catalogs().Open(ctx, db); err != nil {
+	if request.Loss == nil {
+		p.catalog, err = c.catalogs().OpenFor(ctx, db, request.Table)
+	} else {
+		p.catalog, err = c.catalogs().Open(ctx, db)
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer func() { c.note(placeOf(db), p.catalog.Damage...) }()

@@ -91,7 +91,7 @@ func (s Source) Databases(ctx context.Context) (list []Database, damage Damage, 
 		return nil, nil, err
 	}
 	files := wal.Relation{Tablespace: datadir.GlobalTablespace, File: shared[pgDatabase]}
-	err = s.each(ctx, "pg_database", files, databaseColumns(s.Dir.Control.Version), damage.add, func(r *row) {
+	err = s.each(ctx, "pg_database", files, databaseColumns(s.Dir.Control.Version), nil, damage.add, func(r *row) {
 		db := Database{
 			OID:         r.oid("oid"),
 			Name:        r.name("datname"),
@@ -127,6 +127,7 @@ type Catalog struct {
 	mapped   map[OID]OID      // the database's relation map
 	lost     map[OID]bool     // the catalogs that lack rows
 	source   Source
+	narrow   bool             // see OpenFor
 	typeRows map[OID]*typeRow // read on first use
 	types    map[OID]*datum.Type
 	outputs  map[OID]datum.Kind // of the extensions' output functions; read on first use
@@ -134,23 +135,48 @@ type Catalog struct {
 
 // Open reads a database's relations, with their columns and indexes.
 func (s Source) Open(ctx context.Context, db Database) (*Catalog, error) {
-	c := &Catalog{Database: db, Relations: map[OID]*Relation{}, source: s, lost: map[OID]bool{}, types: map[OID]*datum.Type{}}
-	for _, read := range []func(context.Context) error{c.readRelations, c.readSchemas, c.readIndexes, c.readInheritance} {
-		if err := read(ctx); err != nil {
-			return nil, fmt.Errorf("database %s cannot be read: %w", QuoteName(db.Name), err)
-		}
+	c := s.newCatalog(db)
+	err := c.readRelations(ctx, nil)
+	if err == nil {
+		err = c.describe(ctx, nil)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("database %s cannot be read: %w", QuoteName(db.Name), err)
 	}
 	return c, nil
 }
 
+func (s Source) newCatalog(db Database) *Catalog {
+	return &Catalog{
+		Database: db, Relations: map[OID]*Relation{}, source: s,
+		columns: map[OID][]Column{}, lost: map[OID]bool{}, types: map[OID]*datum.Type{},
+	}
+}
+
+// describe adds what other catalogs say of some relations that have been read.
+func (c *Catalog) describe(ctx context.Context, only oidSet) error {
+	if err := c.readSchemas(ctx); err != nil {
+		return err
+	}
+	if err := c.readIndexes(ctx, only); err != nil {
+		return err
+	}
+	return c.readInheritance(ctx, only)
+}
+
 // each visits the rows of a catalog that can be read.
 func (c *Catalog) each(ctx context.Context, catalog OID, visit func(*row)) error {
+	return c.eachOf(ctx, catalog, nil, visit)
+}
+
+// eachOf is each for some of the rows.
+func (c *Catalog) eachOf(ctx context.Context, catalog OID, only oidSet, visit func(*row)) error {
 	name, lost := catalogNames[catalog], c.loses(catalog)
 	if columns := c.columns[catalog]; len(columns) == 0 || !numbered(columns) {
 		lost(fmt.Errorf("pg_attribute does not list the columns of %s once each", name))
 		return nil
 	}
-	return c.source.each(ctx, name, c.filesOf(catalog), c.columns[catalog], lost, visit)
+	return c.source.each(ctx, name, c.filesOf(catalog), c.columns[catalog], only, lost, visit)
 }
 
 // filesOf finds a catalog even without its row in pg_class: unless it is mapped

@@ -30,8 +30,8 @@ func (k Key) SameRule(other Key) bool {
 	return k.class == other.class && k.collation == other.collation
 }
 
-func (c *Catalog) readIndexes(ctx context.Context) error {
-	err := c.each(ctx, pgIndex, func(r *row) {
+func (c *Catalog) readIndexes(ctx context.Context, only oidSet) error {
+	err := c.eachOf(ctx, pgIndex, only, func(r *row) {
 		rel, table, keys := c.Relations[r.oid("indexrelid")], c.Relations[r.oid("indrelid")], r.int("indnkeyatts")
 		if rel == nil || table == nil || rel.Broken != nil || keys < 1 || keys > len(rel.Columns) {
 			r.check("indexrelid", fmt.Errorf("index %d of table %d does not match pg_class", r.oid("indexrelid"), r.oid("indrelid")))
@@ -99,7 +99,7 @@ type Order struct {
 // Order looks up the operator class and collation of a B-tree's key.
 func (c *Catalog) Order(ctx context.Context, key Key) (Order, error) {
 	order := Order{Collation: Collation{Bytewise: key.collation == 0}}
-	err := c.each(ctx, pgOpclass, func(r *row) {
+	err := c.eachOf(ctx, pgOpclass, setOf(key.class), func(r *row) {
 		if r.oid("oid") == key.class {
 			order.Class, order.Input = r.name("opcname"), r.oid("opcintype")
 			order.Standard = key.class < firstUserOID && r.err == nil
@@ -112,7 +112,7 @@ func (c *Catalog) Order(ctx context.Context, key Key) (Order, error) {
 	case key.collation == defaultCollation:
 		order.Collation = c.Database.Collation
 	default:
-		err = c.each(ctx, pgCollation, func(r *row) {
+		err = c.eachOf(ctx, pgCollation, setOf(key.collation), func(r *row) {
 			if r.oid("oid") == key.collation {
 				order.Collation = Collation{r.name("collname"), r.collation("collprovider", "collcollate", "colllocale").Bytewise}
 			}

@@ -24,11 +24,11 @@ func (s Source) checkLayouts(ctx context.Context, databases []Database) error {
 }
 
 func (s Source) checkLayoutsIn(ctx context.Context, db Database) (err error) {
-	c := &Catalog{Database: db, source: s, lost: map[OID]bool{}}
+	c := s.newCatalog(db)
 	if c.mapped, err = s.readMap(db.Tablespace, db.OID); err != nil {
 		return err
 	}
-	listed, err := c.readColumns(ctx)
+	listed, err := c.readColumns(ctx, setOf(pgAttribute, pgDatabase))
 	switch version := s.Dir.Control.Version; {
 	case err != nil:
 		return err

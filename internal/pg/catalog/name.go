@@ -65,12 +65,11 @@ func (c *Catalog) StoredName(name string) string {
 	return name[:maxNameLength]
 }
 
-// Lookup finds a relation by its name as SQL writes it. Without a schema it
-// looks in pg_catalog and public.
-func (c *Catalog) Lookup(text string) (*Relation, error) {
+// splitName returns a relation's stored name, and the schemas in which to look for it.
+func (c *Catalog) splitName(text string) (name string, schemas []string, err error) {
 	parts, err := SplitNames(text, '.')
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	for i, part := range parts {
 		parts[i] = c.StoredName(part)
@@ -78,11 +77,21 @@ func (c *Catalog) Lookup(text string) (*Relation, error) {
 	if len(parts) == 3 && parts[0] == c.Database.Name {
 		parts = parts[1:]
 	}
-	name, schemas := parts[len(parts)-1], parts[:len(parts)-1]
+	name, schemas = parts[len(parts)-1], parts[:len(parts)-1]
 	if len(schemas) > 1 {
-		return nil, fmt.Errorf("%q has too many parts: write SCHEMA.TABLE", text)
+		return "", nil, fmt.Errorf("%q has too many parts: write SCHEMA.TABLE", text)
 	} else if len(schemas) == 0 {
 		schemas = searchPath
+	}
+	return name, schemas, nil
+}
+
+// Lookup finds a relation by its name as SQL writes it. Without a schema it
+// looks in pg_catalog and public.
+func (c *Catalog) Lookup(text string) (*Relation, error) {
+	name, schemas, err := c.splitName(text)
+	if err != nil {
+		return nil, err
 	}
 	found := make([]*Relation, len(schemas))
 	var similar []string

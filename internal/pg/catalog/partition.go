@@ -14,9 +14,9 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/tuple"
 )
 
-func (c *Catalog) readInheritance(ctx context.Context) error {
+func (c *Catalog) readInheritance(ctx context.Context, only oidSet) error {
 	parents := map[OID][]OID{}
-	err := c.each(ctx, pgInherits, func(r *row) {
+	err := c.eachOf(ctx, pgInherits, only, func(r *row) {
 		from, to, leaving := r.oid("inhparent"), r.oid("inhrelid"), r.bool("inhdetachpending")
 		if r.err != nil {
 			return

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
@@ -107,10 +108,14 @@ func Layout(columns []Column) []tuple.Column {
 	return layout
 }
 
-// readColumns returns the columns of every relation, in order.
-func (c *Catalog) readColumns(ctx context.Context) (map[OID][]Column, error) {
+func (c *Catalog) eachAttribute(ctx context.Context, only oidSet, visit func(*row)) error {
+	return c.source.each(ctx, "pg_attribute", c.filesOf(pgAttribute), attributeColumns(c.source.Dir.Control.Version), only, c.loses(pgAttribute), visit)
+}
+
+// readColumns returns the columns of some relations, in order.
+func (c *Catalog) readColumns(ctx context.Context, only oidSet) (map[OID][]Column, error) {
 	all := map[OID][]Column{}
-	err := c.source.each(ctx, "pg_attribute", c.filesOf(pgAttribute), attributeColumns(c.source.Dir.Control.Version), c.loses(pgAttribute), func(r *row) {
+	err := c.eachAttribute(ctx, only, func(r *row) {
 		number := r.int("attnum")
 		if number < 1 {
 			return
@@ -139,7 +144,11 @@ func (c *Catalog) readColumns(ctx context.Context) (map[OID][]Column, error) {
 	return all, err
 }
 
-func (c *Catalog) readRelations(ctx context.Context) error {
+// readRelations adds some relations, none of which has been read yet.
+func (c *Catalog) readRelations(ctx context.Context, only oidSet) error {
+	if only != nil && len(only) == 0 {
+		return nil
+	}
 	db := &c.Database
 	shared, err := c.source.readMap(datadir.GlobalTablespace, 0)
 	if err != nil {
@@ -148,10 +157,12 @@ func (c *Catalog) readRelations(ctx context.Context) error {
 	if c.mapped, err = c.source.readMap(db.Tablespace, db.OID); err != nil {
 		return err
 	}
-	if c.columns, err = c.readColumns(ctx); err != nil {
+	columns, err := c.readColumns(ctx, only)
+	if err != nil {
 		return err
 	}
-	err = c.each(ctx, pgClass, func(r *row) {
+	maps.Copy(c.columns, columns)
+	err = c.eachOf(ctx, pgClass, only, func(r *row) {
 		if rel := c.relation(r, shared); r.err == nil {
 			if c.Relations[rel.OID] != nil {
 				rel.Broken = fmt.Errorf("pg_class has two rows for %s", QuoteName(rel.Name))

@@ -23,12 +23,15 @@ type row struct {
 	err      error
 }
 
-func (s Source) each(ctx context.Context, name string, files wal.Relation, columns []Column, lost func(error), visit func(*row)) error {
+func (s Source) each(ctx context.Context, name string, files wal.Relation, columns []Column, only oidSet, lost func(error), visit func(*row)) error {
 	r := &row{position: map[string]int{}, layout: Layout(columns), values: make([][]byte, len(columns))}
 	for i, column := range columns {
 		r.position[column.Name] = i
 	}
 	return s.Scan(ctx, name, files, func(t tuple.Heap) error {
+		if only.excludes(t) {
+			return nil
+		}
 		if r.err = t.Split(r.values, r.layout); r.err == nil {
 			visit(r)
 		}
@@ -73,6 +76,12 @@ func (r *row) bool(column string) bool { return r.int(column) != 0 }
 func (r *row) name(column string) string {
 	name, _, _ := bytes.Cut(r.stored(column), []byte{0})
 	return string(name)
+}
+
+// named reports whether a column of type name holds that text.
+func (r *row) named(column, text string) bool {
+	name, _, _ := bytes.Cut(r.stored(column), []byte{0})
+	return string(name) == text
 }
 
 // data returns a copy of the data of a variable-length column, or nil for a null.

@@ -26,7 +26,7 @@ func (s Source) Tablespaces(ctx context.Context) ([]Tablespace, error) {
 	files := wal.Relation{Tablespace: datadir.GlobalTablespace, File: shared[pgTablespace]}
 	var list []Tablespace
 	var damage Damage
-	err = s.each(ctx, "pg_tablespace", files, bootstrap("int4 oid name spcname int4 spcowner", aclType(s.Dir.Control.Version), "spcacl var spcoptions"), damage.add, func(r *row) {
+	err = s.each(ctx, "pg_tablespace", files, bootstrap("int4 oid name spcname int4 spcowner", aclType(s.Dir.Control.Version), "spcacl var spcoptions"), nil, damage.add, func(r *row) {
 		if t := (Tablespace{r.oid("oid"), r.name("spcname")}); r.err == nil && t.OID != datadir.DefaultTablespace && t.OID != datadir.GlobalTablespace {
 			list = append(list, t)
 		}

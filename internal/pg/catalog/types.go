@@ -67,9 +67,17 @@ type typeRow struct {
 	open      bool // being resolved
 }
 
-func (c *Catalog) readTypes(ctx context.Context) error {
+// readTypes reads all types, or for a narrow catalog one type, unless that is 0, and
+// those that may be wanted next.
+func (c *Catalog) readTypes(ctx context.Context, wanted OID) error {
+	var only oidSet
+	if c.narrow && wanted != 0 {
+		only = c.columnTypes()
+		only[wanted] = true
+		maps.DeleteFunc(only, func(oid OID, _ bool) bool { return c.typeRows[oid] != nil })
+	}
 	rows := map[OID]*typeRow{}
-	err := c.each(ctx, pgType, func(r *row) {
+	err := c.eachOf(ctx, pgType, only, func(r *row) {
 		t := &typeRow{
 			name: r.name("typname"), class: r.char("typtype"), storage: r.storage("typlen", "typalign"),
 			output: r.oid("typoutput"), inner: r.oid("typelem"), table: r.oid("typrelid"), delimiter: r.char("typdelim"),
@@ -102,6 +110,7 @@ func (c *Catalog) readTypes(ctx context.Context) error {
 		}
 	})
 	if err == nil {
+		maps.Copy(rows, c.typeRows)
 		c.typeRows = rows
 	}
 	return err
@@ -113,8 +122,8 @@ func (c *Catalog) Type(ctx context.Context, oid OID) (*datum.Type, error) {
 	if t := c.types[oid]; t != nil {
 		return t, nil
 	}
-	if c.typeRows == nil {
-		if err := c.readTypes(ctx); err != nil {
+	if c.typeRows == nil || c.narrow && c.typeRows[oid] == nil {
+		if err := c.readTypes(ctx, oid); err != nil {
 			return nil, err
 		}
 	}
@@ -169,6 +178,11 @@ func (c *Catalog) resolve(ctx context.Context, oid OID, r *typeRow) (_ *datum.Ty
 }
 
 func (c *Catalog) resolveFields(ctx context.Context, t *datum.Type, table OID) error {
+	if c.narrow && c.Relations[table] == nil {
+		if err := c.readRelations(ctx, setOf(table)); err != nil {
+			return err
+		}
+	}
 	rel := c.Relations[table]
 	if rel == nil {
 		return damaged("pg_class has no row for the composite type %s", QuoteName(t.Name))
@@ -200,6 +214,11 @@ func (c *Catalog) ColumnType(ctx context.Context, column *Column) (*datum.Type, 
 // anyArray describes the type of columns such as pg_statistic's, whose values may have
 // elements of any type. One that cannot be described is an error only if it is met.
 func (c *Catalog) anyArray(ctx context.Context, t *datum.Type) error {
+	if c.narrow {
+		if err := c.readTypes(ctx, 0); err != nil {
+			return err
+		}
+	}
 	t.Types = map[uint32]*datum.Type{}
 	for _, oid := range slices.Sorted(maps.Keys(c.typeRows)) {
 		// No array holds a type that has an anyarray within it: that one is open now.

@@ -66,6 +66,16 @@ func (t Heap) Split(values [][]byte, columns []Column) error {
 	return SplitComposite(t[4:], values, columns)
 }
 
+// FirstWord returns the first four bytes of the first column, if it is not null. It
+// checks nothing else, and is for a table whose first column has that length.
+func (t Heap) FirstWord() (word uint32, ok bool) {
+	start := int(t[22])
+	if start <= HeapHeaderSize || start%8 != 0 || start+4 > len(t) || t.infomask()&hasNulls != 0 && t[HeapHeaderSize]&1 == 0 {
+		return 0, false
+	}
+	return le.Uint32(t[start:]), true
+}
+
 // SplitComposite is Heap.Split for the data of a composite value, which lacks
 // the first four bytes of a tuple.
 func SplitComposite(b []byte, values [][]byte, columns []Column) error {
