@@ -27,6 +27,18 @@ func (r *reader) Share() int {
 
 func (r *reader) PinAhead(block Block) (*Buffer, bool, error) { return r.file.pin(block, true) }
 
+func (r *reader) Discard(b *Buffer) {
+	p := r.file.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if b.pins == 1 && !b.reused {
+		b.pins = 0
+		p.drop(b)
+	} else {
+		p.unpin(b)
+	}
+}
+
 func (r *reader) Prepare(blocks []Block) (_ lookahead.Read, covered, pages int) {
 	if len(r.spare) == 0 {
 		r.spare = append(r.spare, new(combinedRead))

@@ -54,6 +54,10 @@ type Options struct {
 	// MaxGap is the most unwanted blocks in a row that are read to save an I/O.
 	// The default is 16 kB's worth.
 	MaxGap int
+
+	// Once says that pages will not be wanted again soon. The pool then forgets each
+	// when the stream lets go of it, and uses the same little memory over and over.
+	Once bool
 }
 
 // An Item is one block of a stream.
@@ -73,6 +77,7 @@ type Stream[T any] struct {
 	source Source[T]
 	policy policy
 	stats  Stats
+	once   bool
 
 	parent context.Context
 	ctx    context.Context // of the reads since the last Reset
@@ -104,7 +109,7 @@ func New[T any](ctx context.Context, file *bufpool.File, source Source[T], optio
 	}
 	pins = max(min(pins, pool.Pages()), 1)
 	gap := min(max(cmp.Or(options.MaxGap, defaultGapBytes/pool.PageSize()), 0), combine)
-	s := &Stream[T]{file: file, source: source, parent: ctx, stats: Stats{Capacity: pins}}
+	s := &Stream[T]{file: file, source: source, parent: ctx, once: options.Once, stats: Stats{Capacity: pins}}
 	s.policy = newPolicy(newLimits(pins, e.Concurrency(), combine, gap, e.Config().Concurrency == aio.Synchronous))
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.Expect(options.Expect)
@@ -209,10 +214,12 @@ func (s *Stream[T]) Close() {
 func (s *Stream[T]) Stats() Stats { return s.stats }
 
 func (s *Stream[T]) releaseCurrent() {
-	if s.current != nil {
+	if s.current != nil && s.once {
+		s.reader.Discard(s.current)
+	} else if s.current != nil {
 		s.current.Release()
-		s.current = nil
 	}
+	s.current = nil
 }
 
 // deliver verifies an item's page, unless it has already failed, and gives it to the consumer.

@@ -228,8 +228,10 @@ func (w *indexReader) fetch(entries []entry) error {
 	for rest, last := w.order, readstream.Block(-2); len(rest) > 0; {
 		if part := entries[rest[0]%(1<<entryBits)].part; w.stream == nil || part != w.streamPart {
 			w.closeStream()
-			options := readstream.Options{MaxPins: w.pins(), Expect: readstream.Everything}
-			w.stream, w.streamPart = readstream.New(w.ctx, w.parts[part].heap.file, w.source, options), part
+			heap := w.parts[part].heap
+			// Later batches find their pages in the pool only if it holds a good part of the table.
+			options := readstream.Options{MaxPins: w.pins(), Expect: readstream.Everything, Once: int(heap.blocks) > 4*w.cluster.pool.Pages()}
+			w.stream, w.streamPart = readstream.New(w.ctx, heap.file, w.source, options), part
 		}
 		w.stream.Resume()
 		heap := w.parts[w.streamPart].heap

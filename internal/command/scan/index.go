@@ -42,7 +42,7 @@ type source struct {
 func newIndexScan(r *run) (*indexScan, error) {
 	s := &indexScan{run: r}
 	s.pacer.size.Store(int64(min(firstBatch, r.batchMemory()/page.Size)))
-	var ahead readstream.Options
+	ahead := readstream.Options{Once: true}
 	// A stream keeps its file open for as long as it is ahead.
 	if pins := r.cluster.pool.Pages() / 8 / max(len(r.parts), 1); pins >= 4 && len(r.parts) <= machine.OpenFiles()/8 {
 		ahead.MaxPins = pins

@@ -124,7 +124,7 @@ func (c *Cluster) scanCatalog(ctx context.Context, name string, files wal.Relati
 		return err
 	}
 	defer heap.close()
-	stream := readstream.New(ctx, heap.file, readstream.Range(0, heap.blocks), readstream.Options{Expect: readstream.Everything})
+	stream := readstream.New(ctx, heap.file, readstream.Range(0, heap.blocks), readstream.Options{Expect: readstream.Everything, Once: true})
 	defer func() {
 		stream.Close()
 		c.catalogReads.Add(stream.Stats())

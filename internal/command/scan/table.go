@@ -73,7 +73,7 @@ func (w *tableReader) source() (readstream.Block, struct{}, bool) {
 
 func (w *tableReader) work() error {
 	if w.stream == nil {
-		options := readstream.Options{MaxPins: w.pins()}
+		options := readstream.Options{MaxPins: w.pins(), Once: true}
 		if w.request.Limit == nil {
 			options.Expect = readstream.Everything
 		}

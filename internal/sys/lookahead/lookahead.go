@@ -35,6 +35,10 @@ type Reader[Block, Buffer any] interface {
 	// Buffer.Wait to say.
 	Retire(Read)
 
+	// Discard is Buffer.Release for a page that will not be wanted again. The pool
+	// forgets it, unless somebody else has it pinned or it has proved useful.
+	Discard(Buffer)
+
 	// Leave gives up the reader's share of the pool.
 	Leave()
 }
