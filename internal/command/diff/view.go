@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"regexp"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -54,13 +54,13 @@ const (
 )
 
 var (
-	hexName = regexp.MustCompile(`^[0-9A-F]{4,16}$`)
+	hexName = lazyre.New(`^[0-9A-F]{4,16}$`)
 
 	// sideFiles gives the names that the server uses in each directory of files
 	// other than relations.
-	sideFiles = map[string]*regexp.Regexp{
+	sideFiles = map[string]*lazyre.Regexp{
 		xactDir: hexName, offsetsDir: hexName, membersDir: hexName, commitTsDir: hexName, "pg_twophase": hexName,
-		mappingsDir: regexp.MustCompile(`^map-[0-9a-fA-F_-]+$`),
+		mappingsDir: lazyre.New(`^map-[0-9a-fA-F_-]+$`),
 	}
 )
 

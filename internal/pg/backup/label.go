@@ -16,10 +16,10 @@ package backup
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -39,7 +39,7 @@ type Label struct {
 	Incremental bool
 }
 
-var labelHead = regexp.MustCompile(`^START WAL LOCATION: (\S+) \(file ([[:xdigit:]]{8})\S{16}\)\nCHECKPOINT LOCATION: (\S+)\n`)
+var labelHead = lazyre.New(`^START WAL LOCATION: (\S+) \(file ([[:xdigit:]]{8})\S{16}\)\nCHECKPOINT LOCATION: (\S+)\n`)
 
 // ParseLabel reads backup_label. What the server would reject is an error.
 func ParseLabel(data []byte) (Label, error) {

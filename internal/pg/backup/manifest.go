@@ -3,8 +3,8 @@ package backup
 import (
 	"io"
 	"os"
-	"regexp"
 
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -12,7 +12,7 @@ import (
 const ManifestFile = "backup_manifest"
 
 // A manifest ends with a range for each timeline, the latest first.
-var walRange = regexp.MustCompile(`"Start-LSN": "([0-9A-F/]+)", "End-LSN": "([0-9A-F/]+)"`)
+var walRange = lazyre.New(`"Start-LSN": "([0-9A-F/]+)", "End-LSN": "([0-9A-F/]+)"`)
 
 // ManifestWAL returns the WAL that a manifest says its backup needs, or zeros. It
 // reads only the end of the file, which may list millions of others.

@@ -1,9 +1,9 @@
 package catalog
 
 import (
-	"regexp"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -35,8 +35,8 @@ func byWord(lists map[wal.Version]string) map[string]wal.Version {
 }
 
 var (
-	plainIdentifier = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
-	plainGrantee    = regexp.MustCompile(`^\w+$`)
+	plainIdentifier = lazyre.New(`^[a-z_][a-z0-9_]*$`)
+	plainGrantee    = lazyre.New(`^\w+$`)
 )
 
 // identifier writes a name as the server's quote_ident does.

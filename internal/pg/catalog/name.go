@@ -2,15 +2,16 @@ package catalog
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // maxNameLength is the length, in bytes, to which SQL cuts a name.
 const maxNameLength = 63
 
-var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_$]*$`)
+var plainName = lazyre.New(`^[a-z_][a-z0-9_$]*$`)
 
 // QuoteName writes a name so that SplitNames reads it back.
 func QuoteName(name string) string { return quoteUnless(plainName.MatchString(name), name) }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/datum"
 	"github.com/pgahead/pgahead/internal/pg/toast"
 	"github.com/pgahead/pgahead/internal/pg/tuple"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 func (c *Catalog) readInheritance(ctx context.Context, only oidSet) error {
@@ -101,8 +101,8 @@ func (c *Catalog) sortPartitions(ctx context.Context, partitions []*Relation) {
 }
 
 var (
-	hashBound  = regexp.MustCompile(`:strategy h .*:modulus (\d+) :remainder (\d+)`)
-	boundParts = regexp.MustCompile(`:kind (-?1) |:consttype (\d+) [^}]*:constvalue (?:<>|\d+ \[([^\]]*)\])`)
+	hashBound  = lazyre.New(`:strategy h .*:modulus (\d+) :remainder (\d+)`)
+	boundParts = lazyre.New(`:kind (-?1) |:consttype (\d+) [^}]*:constvalue (?:<>|\d+ \[([^\]]*)\])`)
 )
 
 // leastBound reads the node tree in pg_class.relpartbound.

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // optsFile holds the server's last command line: the program, and each argument
@@ -118,8 +119,8 @@ func parseOptions(text string) ([]option, error) {
 }
 
 var (
-	optionLike  = regexp.MustCompile(`^-(?:[` + plainFlags + `]+$|[` + plainFlags + `]*[` + valueFlags + `])`)
-	settingLike = regexp.MustCompile(`^(?:-c$|-[-c][-\w.]+=)`)
+	optionLike  = lazyre.New(`^-(?:[` + plainFlags + `]+$|[` + plainFlags + `]*[` + valueFlags + `])`)
+	settingLike = lazyre.New(`^(?:-c$|-[-c][-\w.]+=)`)
 )
 
 // parseValued reads an option whose argument starts args, and says how many of

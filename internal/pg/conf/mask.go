@@ -1,6 +1,6 @@
 package conf
 
-import "regexp"
+import "github.com/pgahead/pgahead/internal/sys/lazyre"
 
 const (
 	secretName  = `[-\w]*(?:pass(?:word|wd|phrase)?|pwd|secret|token|[-_]key|apikey|credentials?|sig(?:nature)?)`
@@ -8,13 +8,13 @@ const (
 )
 
 // secrets match what leads up to a secret, and then the secret.
-var secrets = []*regexp.Regexp{
-	regexp.MustCompile(`(://[^/:@\s]*:)[^/\s]+(@)`),
-	regexp.MustCompile(`(?i)(\b` + secretName + `\s*=\s*)` + secretValue),
-	regexp.MustCompile(`(?i)((?:^|\s)-` + secretName + `\s+)` + secretValue),
-	regexp.MustCompile(`(\b(?:sshpass\s+-p|openssl\s[^|;&]*-[kK]\s)\s*)` + secretValue),
-	regexp.MustCompile(`(\s(?:-u|--user)[\s=]*['"]?[^\s:]+:)[^\s'"]+`),
-	regexp.MustCompile(`(?i)((?:authorization|-token|-key):\s*)[^'"]+`),
+var secrets = []*lazyre.Regexp{
+	lazyre.New(`(://[^/:@\s]*:)[^/\s]+(@)`),
+	lazyre.New(`(?i)(\b` + secretName + `\s*=\s*)` + secretValue),
+	lazyre.New(`(?i)((?:^|\s)-` + secretName + `\s+)` + secretValue),
+	lazyre.New(`(\b(?:sshpass\s+-p|openssl\s[^|;&]*-[kK]\s)\s*)` + secretValue),
+	lazyre.New(`(\s(?:-u|--user)[\s=]*['"]?[^\s:]+:)[^\s'"]+`),
+	lazyre.New(`(?i)((?:authorization|-token|-key):\s*)[^'"]+`),
 }
 
 // Mask hides the passwords and keys that it recognises in a command or a

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // parametersOf returns the kind of each parameter of a major version, and
@@ -37,7 +38,7 @@ var retired = map[string]string{
 
 // steering matches the names, real or imagined, of what steers recovery or
 // archiving. A misspelt include hides a whole file, so it counts too.
-var steering = regexp.MustCompile(`^(?:recover|restor|archiv|standby|primary_|hot_standby|target_|pitr|include)|recovery_target|apply_delay`)
+var steering = lazyre.New(`^(?:recover|restor|archiv|standby|primary_|hot_standby|target_|pitr|include)|recovery_target|apply_delay`)
 
 // unknown explains a name that is not among the known ones.
 func (e entry) unknown(known map[string]string, major int) Problem {

@@ -4,10 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 const hbaFile = "pg_hba.conf"
@@ -111,7 +112,7 @@ func oneOf(remedy string, words ...string) rule {
 }
 
 func matching(pattern, remedy string) rule {
-	return rule{regexp.MustCompile(`^(?:` + pattern + `)$`).MatchString, remedy}
+	return rule{lazyre.New(`^(?:` + pattern + `)$`).MatchString, remedy}
 }
 
 func duration(unit time.Duration, least int64) rule {
@@ -121,7 +122,7 @@ func duration(unit time.Duration, least int64) rule {
 	}, fmt.Sprintf("write a number from %d up and one of us, ms, s, min, h or d", least)}
 }
 
-var targetName = regexp.MustCompile(`^recovery_target(?:_time|_xid|_lsn|_name)?$`)
+var targetName = lazyre.New(`^recovery_target(?:_time|_xid|_lsn|_name)?$`)
 
 // IsTarget reports whether s is one of the five settings that say where recovery stops.
 func (s Setting) IsTarget() bool { return targetName.MatchString(lowerASCII(s.Name)) }

@@ -2,9 +2,10 @@ package conf
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // The patterns see each byte outside ASCII as a letter, whatever the encoding.
@@ -15,19 +16,13 @@ const (
 
 var (
 	// token matches the longest word, number or quoted text at the start.
-	token = longest(`^(?:` + letter + `[-.:/\w[:^ascii:]]*` +
+	token = lazyre.Longest(`^(?:` + letter + `[-.:/\w[:^ascii:]]*` +
 		`|[-+]?(?:\d+|0x[[:xdigit:]]+)[A-Za-z]*` +
 		`|[-+]?\d*\.\d*(?:[Ee][-+]?\d+)?` +
 		`|'(?:[^'\\]|\\.|'')*')`)
-	validName  = regexp.MustCompile(`^` + identifier + `(?:\.` + identifier + `)?$`)
-	escapeCode = regexp.MustCompile(`''|\\[0-7]{1,3}|\\.`)
+	validName  = lazyre.New(`^` + identifier + `(?:\.` + identifier + `)?$`)
+	escapeCode = lazyre.New(`''|\\[0-7]{1,3}|\\.`)
 )
-
-func longest(pattern string) *regexp.Regexp {
-	re := regexp.MustCompile(pattern)
-	re.Longest()
-	return re
-}
 
 // ParseLine reads one line of a file. It returns a Setting with no name for a blank line or a comment.
 func ParseLine(line string) (Setting, error) {

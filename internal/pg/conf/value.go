@@ -3,11 +3,12 @@ package conf
 import (
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // Bool returns a Boolean parameter, or def if nothing sets it.
@@ -90,7 +91,7 @@ var sizeUnits = []unit{{"B", 1}, {"kB", 1 << 10}, {"MB", 1 << 20}, {"GB", 1 << 3
 
 // quantity captures an integer as C spells it, or else a real number, and a unit.
 // A server on a recent C library takes binary integers too.
-var quantity = regexp.MustCompile(`^\s*(?:([-+]?(?:0[xX][[:xdigit:]]+|0[bB][01]+|\d+))|([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))\s*([A-Za-z]*)\s*$`)
+var quantity = lazyre.New(`^\s*(?:([-+]?(?:0[xX][[:xdigit:]]+|0[bB][01]+|\d+))|([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))\s*([A-Za-z]*)\s*$`)
 
 // parseInt returns a count of base units that fits 32 bits.
 func parseInt(text string, units []unit, base float64) (int64, bool) {

@@ -7,9 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // folders lists the directories that initdb makes, parents first.
@@ -97,7 +98,7 @@ func isEmpty(dir string) bool {
 // TempPrefix names the directory for the files of sorts and hashes, and starts the name of each.
 const TempPrefix = "pgsql_tmp"
 
-var transient = regexp.MustCompile(`^(pg_internal\.init|t\d+_\d+(_fsm|_vm|_init)?(\.\d+)?)$`)
+var transient = lazyre.New(`^(pg_internal\.init|t\d+_\d+(_fsm|_vm|_init)?(\.\d+)?)$`)
 
 // IsTransient reports whether the server removes a file of this name from a
 // database's directory before it replays: a temporary relation, or the cache of the catalogs.

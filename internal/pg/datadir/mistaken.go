@@ -6,9 +6,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/internal/sys/quote"
 )
 
@@ -34,9 +34,9 @@ var lookalikes = []struct {
 }
 
 var (
-	tarName = regexp.MustCompile(`\.(tgz|tar(\.(gz|lz4|zst|bz2|xz))?)$`)
+	tarName = lazyre.New(`\.(tgz|tar(\.(gz|lz4|zst|bz2|xz))?)$`)
 	// Barman and pgBackRest sort WAL into folders with the first 16 digits.
-	walName = regexp.MustCompile(`^[0-9A-F]{16}([0-9A-F]{8}([-.].*)?)?$`)
+	walName = lazyre.New(`^[0-9A-F]{16}([0-9A-F]{8}([-.].*)?)?$`)
 )
 
 // identify says what a directory without PG_VERSION is and what to do, or "".
@@ -70,7 +70,7 @@ func identify(dir string) string {
 
 // first returns the first path that matches a pattern, and whose name matches
 // too if that is given.
-func first(files fs.FS, name *regexp.Regexp, patterns ...string) string {
+func first(files fs.FS, name *lazyre.Regexp, patterns ...string) string {
 	for _, pattern := range patterns {
 		matches, _ := fs.Glob(files, pattern)
 		for _, match := range matches {

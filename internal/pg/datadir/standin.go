@@ -5,9 +5,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"syscall"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // A standIn is a child process that Debian's tools take for a running server.
@@ -67,7 +68,7 @@ func (s *standIn) end() {
 	}
 }
 
-var dataDirectorySetting = regexp.MustCompile(`(?m)^\s*data_directory\s*=?\s*'([^']+)'`)
+var dataDirectorySetting = lazyre.New(`(?m)^\s*data_directory\s*=?\s*'([^']+)'`)
 
 // mayBeDebians reports whether pg_ctlcluster may know the directory. Debian keeps
 // the configuration elsewhere, but a restored backup may have brought its own.

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"regexp"
 	"slices"
 
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -65,7 +65,7 @@ func (d *Dir) HasRelationsOutsideWAL() (found bool, err error) {
 	return found, err
 }
 
-var outsideWAL = regexp.MustCompile(`^(\d+_init|t\d+_\d)`)
+var outsideWAL = lazyre.New(`^(\d+_init|t\d+_\d)`)
 
 type walker struct {
 	dir        *Dir

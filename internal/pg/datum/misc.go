@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"encoding/hex"
 	"net/netip"
-	"regexp"
 	"strconv"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 func appendUUID(dst, data []byte) []byte {
@@ -66,7 +67,7 @@ func appendBits(dst, data []byte) ([]byte, bool) {
 	return dst, true
 }
 
-var xmlDeclaration = regexp.MustCompile(`^<\?xml\s+version\s*=\s*(?:"([^"]*)"|'([^']*)')` +
+var xmlDeclaration = lazyre.New(`^<\?xml\s+version\s*=\s*(?:"([^"]*)"|'([^']*)')` +
 	`(?:\s+encoding\s*=\s*(?:"[^"]*"|'[^']*'))?(?:\s+standalone\s*=\s*["'](yes|no)["'])?\s*\?>`)
 
 // appendXML prints a document whose declaration loses its encoding, and goes

@@ -3,9 +3,10 @@ package datum
 import (
 	"cmp"
 	"errors"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // A numeric is a header and digits in base 10,000, two bytes each. The weight
@@ -129,7 +130,7 @@ func (n *numeric) compare(other *numeric) int {
 	return 0
 }
 
-var decimalSyntax = regexp.MustCompile(`^([+-]?)(\d*)\.?(\d*)(?:e([+-]?\d{1,6}))?$`)
+var decimalSyntax = lazyre.New(`^([+-]?)(\d*)\.?(\d*)(?:e([+-]?\d{1,6}))?$`)
 
 // parseNumeric returns data that compares as the number in text, which is in
 // lower case.

@@ -7,10 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // IsOrdered reports whether Compare and Parse work for t.
@@ -110,7 +111,7 @@ func (t *Type) parse(text string) ([]byte, error) {
 	return nil, errors.ErrUnsupported
 }
 
-var momentSyntax = regexp.MustCompile(`^(\d{4,7})-(\d\d?)-(\d\d?)` +
+var momentSyntax = lazyre.New(`^(\d{4,7})-(\d\d?)-(\d\d?)` +
 	`(?:[ t]+(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6})0*)?)?)?` +
 	` *(?:z|utc|([+-])(\d\d?)(?::?(\d\d))?)? *(bc)?$`)
 

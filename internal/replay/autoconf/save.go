@@ -3,10 +3,10 @@ package autoconf
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/internal/sys/quote"
 )
 
@@ -102,7 +102,7 @@ func (f *File) describe() (changes []string) {
 }
 
 // scriptBody is what follows the folder in a generated command. It fills a screen.
-var scriptBody = regexp.MustCompile(`; ?p=%p;.*`)
+var scriptBody = lazyre.New(`; ?p=%p;.*`)
 
 func (f *File) show(l line) string {
 	value := conf.Mask(l.Value)

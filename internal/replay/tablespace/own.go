@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -106,7 +106,7 @@ func common(dir *datadir.Dir, ours []string, other *datadir.Dir) string {
 	return ""
 }
 
-var startedIn = regexp.MustCompile(`"-D" "(/[^"]*)"`)
+var startedIn = lazyre.New(`"-D" "(/[^"]*)"`)
 
 // origins returns the data directories that dir may be a copy of: the one that
 // its server was last started in, and those that its links lead into.

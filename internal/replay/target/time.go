@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 const (
@@ -39,7 +39,7 @@ type moment struct {
 
 // A part is one shape that a piece of a time can have.
 type part struct {
-	pattern *regexp.Regexp
+	pattern *lazyre.Regexp
 	read    func(m *moment, match []string) error
 }
 
@@ -62,8 +62,8 @@ var parts = []part{
 	{lead(`([-+]\s*\d[\d:]*|[a-z][-+/:\w]*)`, `[\s,]|$`), (*moment).readZone},
 }
 
-func lead(pattern, follows string) *regexp.Regexp {
-	return regexp.MustCompile(`^(?:` + pattern + `)(` + follows + `)`)
+func lead(pattern, follows string) *lazyre.Regexp {
+	return lazyre.New(`^(?:` + pattern + `)(` + follows + `)`)
 }
 
 // parseTime reads a timestamp with time zone as the server does.
@@ -79,7 +79,7 @@ func parseTime(text string, s *conf.Settings, now time.Time) (time.Time, error) 
 	return readTime(rest, s, local, localErr, now)
 }
 
-var startsWithClock = regexp.MustCompile(`^\d{1,2}:\d\d[\d:.]*\s*([ap]m)?\s*([-+][\d:]+|[a-z][-+/\w]*)?$`)
+var startsWithClock = lazyre.New(`^\d{1,2}:\d\d[\d:.]*\s*([ap]m)?\s*([-+][\d:]+|[a-z][-+/\w]*)?$`)
 
 // ParseMoment reads a time as Parse does, but in now's zone unless it names one. A time
 // of day alone is today's.

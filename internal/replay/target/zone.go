@@ -3,7 +3,6 @@ package target
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	_ "time/tzdata" // for machines, and containers above all, that have none
 
 	"github.com/pgahead/pgahead/internal/pg/conf"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // configuredZone returns the zone of a time that names none.
@@ -80,7 +80,7 @@ func lookUp(table map[string]string, abbreviation string) string {
 	return ""
 }
 
-var offsetForm = regexp.MustCompile(`^([-+])(?:(\d\d?)(?::(\d\d?)(?::(\d\d?))?)?|(\d\d?)(\d\d))$`)
+var offsetForm = lazyre.New(`^([-+])(?:(\d\d?)(?::(\d\d?)(?::(\d\d?))?)?|(\d\d?)(\d\d))$`)
 
 func parseOffset(text string) (time.Duration, error) {
 	if m := offsetForm.FindStringSubmatch(text); m != nil {
@@ -136,7 +136,7 @@ func abbreviationIn(zone *time.Location, abbreviation string, wall time.Time) (t
 }
 
 var (
-	word = regexp.MustCompile(`[a-z]+`)
+	word = lazyre.New(`[a-z]+`)
 	// oddCapitals mends the names in the zone database that are not plain words.
 	oddCapitals = strings.NewReplacer("Us/", "US/", "Etc/Gmt", "Etc/GMT", "Etc/Utc", "Etc/UTC", "Etc/Uct", "Etc/UCT",
 		"_Of_", "_of_", "_Es_", "_es_", "-Au-", "-au-", "Mcmurdo", "McMurdo", "Dumontdurville", "DumontDUrville",
@@ -163,7 +163,7 @@ const (
 	posixChange = `,(?:M(?:[1-9]|1[0-2])\.[1-5]\.[0-6]|J[1-9]\d?|J?[12]\d\d|J?3[0-5]\d|J?36[0-5]|\d\d?)(?:/` + posixOffset + `)?`
 )
 
-var posixForm = regexp.MustCompile(`^` + posixName + `?(` + posixOffset + `)(?:` + posixName + `((?:` + posixOffset + `)?(?:` + posixChange + posixChange + `)?))?$`)
+var posixForm = lazyre.New(`^` + posixName + `?(` + posixOffset + `)(?:` + posixName + `((?:` + posixOffset + `)?(?:` + posixChange + posixChange + `)?))?$`)
 
 // posixZone reads a rule such as UTC+3, which lies west of Greenwich, or
 // CET-1CEST,M3.5.0,M10.5.0/3. Go takes one only as the footer of a zone file.

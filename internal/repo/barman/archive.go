@@ -9,7 +9,6 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -18,6 +17,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/repo/codec"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // The folders of WAL. A WALFile's Object begins with one of these, whatever its real name.
@@ -28,10 +28,10 @@ const (
 )
 
 var (
-	isSubfolder = regexp.MustCompile(`^[0-9A-F]{16}$`).MatchString
-	walName     = regexp.MustCompile(`^([0-9A-F]{24}|[0-9A-F]{8}\.history)(\.partial)?(\..*)?$`)
+	isSubfolder = lazyre.New(`^[0-9A-F]{16}$`).MatchString
+	walName     = lazyre.New(`^([0-9A-F]{24}|[0-9A-F]{8}\.history)(\.partial)?(\..*)?$`)
 	// notWAL matches the endings of a backup's history file, and of a copy in progress.
-	notWAL = regexp.MustCompile(`^\.[0-9A-F]{8}\.backup|\.(tmp|compressed|encrypted)$`).MatchString
+	notWAL = lazyre.New(`^\.[0-9A-F]{8}\.backup|\.(tmp|compressed|encrypted)$`).MatchString
 )
 
 type archive struct {

@@ -15,13 +15,13 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // server is the repository of one of Barman's servers.
@@ -36,7 +36,7 @@ type server struct {
 
 const infoFile = "backup.info"
 
-var isID = regexp.MustCompile(`^\d{8}T\d{6}$`).MatchString
+var isID = lazyre.New(`^\d{8}T\d{6}$`).MatchString
 
 func (s *server) String() string         { return fmt.Sprintf("Barman server %s at %s", s.name, s.place) }
 func (s *server) RestoreCommand() string { return s.command }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +21,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo/fileset"
 	"github.com/pgahead/pgahead/internal/repo/tarfile"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // part is one of the tars of the data directory or of a tablespace.
@@ -31,7 +31,7 @@ type part struct {
 	number int
 }
 
-var partName = regexp.MustCompile(`^(data|[1-9]\d*)(?:_(\d{4,9}))?\.tar(\.\w+)?$`)
+var partName = lazyre.New(`^(data|[1-9]\d*)(?:_(\d{4,9}))?\.tar(\.\w+)?$`)
 
 // findParts makes sure that no tar is missing, as far as their names can show.
 func (b *stored) findParts(objects []blob.Object) error {

@@ -8,13 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"gopkg.in/ini.v1"
 
 	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // configFiles are tried in turn, unless BARMAN_CONFIG_FILE names one.
@@ -125,7 +125,7 @@ func (c *config) servers() (names []string) {
 	return names
 }
 
-var reference = regexp.MustCompile(`%%|%\(\w+\)s`)
+var reference = lazyre.New(`%%|%\(\w+\)s`)
 
 // get returns a setting, or "". In references, the known values come before the section's.
 func (c *config) get(section, key string, known map[string]string) (string, error) {

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -136,8 +136,8 @@ func parseTime(text string) (time.Time, error) {
 const pythonString = `u?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")`
 
 var (
-	isPythonString  = regexp.MustCompile(`^` + pythonString + `$`).MatchString
-	tablespaceTuple = regexp.MustCompile(`^\(` + pythonString + `, (\d+)L?, (` + pythonString + `)\)(?:, |$)`)
+	isPythonString  = lazyre.New(`^` + pythonString + `$`).MatchString
+	tablespaceTuple = lazyre.New(`^\(` + pythonString + `, (\d+)L?, (` + pythonString + `)\)(?:, |$)`)
 	errLiteral      = errors.New("not the Python literal that was expected")
 )
 

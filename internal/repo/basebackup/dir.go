@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo/codec"
 	"github.com/pgahead/pgahead/internal/repo/tarfile"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -47,7 +47,7 @@ type Layout struct {
 	Copied bool
 }
 
-var tarName = regexp.MustCompile(`^(base|pg_wal|[1-9]\d*)\.tar(\.[a-z0-9]+)?$`)
+var tarName = lazyre.New(`^(base|pg_wal|[1-9]\d*)\.tar(\.[a-z0-9]+)?$`)
 
 // looksLikeBackup is true of an unfinished or damaged one too.
 func looksLikeBackup(objects []blob.Object) bool {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/repo/fileset"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -118,8 +118,8 @@ func (d *Dir) hasTablespaceTars() bool {
 }
 
 var (
-	parentLines = regexp.MustCompile(`(?m)^INCREMENTAL FROM LSN: (\S+)\nINCREMENTAL FROM TLI: (\d+)\n\z`)
-	timeLine    = regexp.MustCompile(`(?m)^START TIME: (\S+ \S+) (\S+)$`)
+	parentLines = lazyre.New(`(?m)^INCREMENTAL FROM LSN: (\S+)\nINCREMENTAL FROM TLI: (\d+)\n\z`)
+	timeLine    = lazyre.New(`(?m)^START TIME: (\S+ \S+) (\S+)$`)
 )
 
 func (d *Dir) parseLabel(context.Context) error {

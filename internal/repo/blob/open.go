@@ -2,11 +2,11 @@ package blob
 
 import (
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // Open returns the store at a path or an s3:// URL, and refuses any other kind of
@@ -23,7 +23,7 @@ func Open(e *aio.Engine, location string, config S3Config) (Store, error) {
 	return OpenFolder(e, location)
 }
 
-var schemeOrHost = regexp.MustCompile(`^([^/:]+):(//)?`)
+var schemeOrHost = lazyre.New(`^([^/:]+):(//)?`)
 
 // refuseElsewhere does not repeat the location, which may have a password or a token in it.
 func refuseElsewhere(location string) error {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -16,15 +15,16 @@ import (
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 const maxSegmentSize = 1 << 30
 
 var (
-	isSubfolder = regexp.MustCompile(`^[0-9A-F]{16}$`).MatchString
-	isHistory   = regexp.MustCompile(`^[0-9A-F]{8}\.history$`).MatchString
-	likeWAL     = regexp.MustCompile(`^(?:[0-9A-F]{24}|[0-9A-F]{8}\.history)`)
-	segmentName = regexp.MustCompile(`^[0-9A-F]{24}(\.partial)?-([0-9a-f]{40})(?:\.(gz|lz4|zst|bz2))?$`)
+	isSubfolder = lazyre.New(`^[0-9A-F]{16}$`).MatchString
+	isHistory   = lazyre.New(`^[0-9A-F]{8}\.history$`).MatchString
+	likeWAL     = lazyre.New(`^(?:[0-9A-F]{24}|[0-9A-F]{8}\.history)`)
+	segmentName = lazyre.New(`^[0-9A-F]{24}(\.partial)?-([0-9a-f]{40})(?:\.(gz|lz4|zst|bz2))?$`)
 )
 
 type archive struct {

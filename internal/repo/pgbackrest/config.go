@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 const variablePrefix = "PGBACKREST_"
@@ -41,7 +41,7 @@ type option struct {
 func (o option) String() string { return fmt.Sprintf("repo%d-%s", o.repo, o.name) }
 
 var (
-	repoOption = regexp.MustCompile(`^repo([1-9]\d{0,2})?-(.+)$`)
+	repoOption = lazyre.New(`^repo([1-9]\d{0,2})?-(.+)$`)
 	oldNames   = map[string]string{
 		"s3-ca-file": "storage-ca-file", "s3-ca-path": "storage-ca-path", "s3-host": "storage-host",
 		"s3-port": "storage-port", "s3-verify-tls": "storage-verify-tls",

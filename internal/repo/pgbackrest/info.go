@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -26,8 +26,8 @@ const (
 
 // Labels and versions become parts of objects' names.
 var (
-	isLabel   = regexp.MustCompile(`^\d{8}-\d{6}F(_\d{8}-\d{6}[DI])?$`).MatchString
-	isVersion = regexp.MustCompile(`^\d\d?(\.\d)?$`).MatchString
+	isLabel   = lazyre.New(`^\d{8}-\d{6}F(_\d{8}-\d{6}[DI])?$`).MatchString
+	isVersion = lazyre.New(`^\d\d?(\.\d)?$`).MatchString
 )
 
 // info is the content of backup.info or archive.info.

@@ -4,9 +4,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // impossibleNames are two for a segment and two for a history file. No cluster has
@@ -16,7 +17,7 @@ var impossibleNames = []string{"000000000000000000000001", "00000000000000000000
 
 // incidental matches what differs between two failures of one kind. Other numbers
 // stay, since 404 and 403 mean different things.
-var incidental = regexp.MustCompile(strings.Join([]string{
+var incidental = lazyre.New(strings.Join([]string{
 	spoolPrefix + `[-\w]+(/\.?[ft]\d+-)?`, `\b[ft]\d+-`, // our paths
 	`[0-9A-F]{24}(\.partial)?`, `[0-9A-F]{16}`, `[0-9A-F]{8}\.history`, // names, and their folders
 	`\d{4}[-/]\d\d[-/]\d\dT?`, `\d\d?:\d\d:\d\d([.,]\d+)?`, `\b\d{8}T\d{6}`, `\b\d{10,}(\.\d+)?\b`,
@@ -26,9 +27,9 @@ var incidental = regexp.MustCompile(strings.Join([]string{
 }, "|"))
 
 var (
-	wordPattern = regexp.MustCompile(`[^\s"',;:=&()\[\]{}<>]+`)
-	identifier  = regexp.MustCompile(`\d|.{8}`)
-	httpStatus  = regexp.MustCompile(`^(40[0134]|429|50[0234])$`)
+	wordPattern = lazyre.New(`[^\s"',;:=&()\[\]{}<>]+`)
+	identifier  = lazyre.New(`\d|.{8}`)
+	httpStatus  = lazyre.New(`^(40[0134]|429|50[0234])$`)
 )
 
 // answer is how a command failed, without what is incidental.

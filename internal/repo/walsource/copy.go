@@ -2,13 +2,14 @@ package walsource
 
 import (
 	"os"
-	"regexp"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // plainCopy matches cp from a directory to %p. The source is made of characters
 // that mean nothing to a shell, or to the server when it fills in placeholders.
-var plainCopy = regexp.MustCompile(`^ *(?:/usr/bin/|/bin/)?cp +((?:[\w/.,:@+=-]|'[^'%]*'|"[\w/.,:@+= -]*")*)(%f|"[\w/.,:@+= -]*%f"|'[^'%]*%f') +(?:%p|"%p"|'%p') *$`)
+var plainCopy = lazyre.New(`^ *(?:/usr/bin/|/bin/)?cp +((?:[\w/.,:@+=-]|'[^'%]*'|"[\w/.,:@+= -]*")*)(%f|"[\w/.,:@+= -]*%f"|'[^'%]*%f') +(?:%p|"%p"|'%p') *$`)
 
 // CopiedFrom returns the directory if a restore_command does nothing but copy
 // from it, as in "cp /mnt/archive/%f %p". Reading that directory in place, with

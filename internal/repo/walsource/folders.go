@@ -3,12 +3,13 @@ package walsource
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // parseScript returns an empty script for text that it does not understand.
@@ -132,8 +133,8 @@ func (f *folderFinder) call(words []string) {
 }
 
 var (
-	optionPrefix = regexp.MustCompile(`^([-\w]+=)?(file://(localhost)?)?`)
-	remotePath   = regexp.MustCompile(`^[^/]*:`)
+	optionPrefix = lazyre.New(`^([-\w]+=)?(file://(localhost)?)?`)
+	remotePath   = lazyre.New(`^[^/]*:`)
 )
 
 func (f *folderFinder) note(word string, written bool) {

@@ -5,9 +5,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // layout says where in an archive the WAL lies. A segment is in one of the
@@ -19,7 +20,7 @@ type layout struct {
 }
 
 // archiveID matches pgBackRest's folder for one cluster of a stanza, as in 18-1.
-var archiveID = regexp.MustCompile(`^(9\.\d|\d\d)-\d+$`)
+var archiveID = lazyre.New(`^(9\.\d|\d\d)-\d+$`)
 
 func findLayout(path string) (layout, error) {
 	if holdsWAL(path) {

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pgahead/pgahead/internal/repo/codec"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -162,7 +162,7 @@ func CheckRestoreCommand(path string, v wal.Version) error {
 }
 
 // ourCommand matches the start of a script, in today's form or in the first release's.
-var ourCommand = regexp.MustCompile(`^a=(` + quotedText + `)(?:(?:/` + quotedText + `)?;p=%p;n=%f;x=126;|; p=%p; \[ -d "\$a" \] \|\| exit 126; a=\$a/%f; )`)
+var ourCommand = lazyre.New(`^a=(` + quotedText + `)(?:(?:/` + quotedText + `)?;p=%p;n=%f;x=126;|; p=%p; \[ -d "\$a" \] \|\| exit 126; a=\$a/%f; )`)
 
 const quotedText = `'[^']*'(?:\\''[^']*')*`
 

@@ -10,11 +10,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // noRestartFile precedes every segment. The server passes it when it has no
@@ -24,8 +25,8 @@ const noRestartFile = "000000000000000000000000"
 // The server puts names into a command unquoted, and commands add quotes of
 // their own, so the only safe text is what means nothing to a shell.
 var (
-	plainName = regexp.MustCompile(`^\w[\w.]*$`)
-	plainPath = regexp.MustCompile(`^[\w./][-\w./+,:@]*$`)
+	plainName = lazyre.New(`^\w[\w.]*$`)
+	plainPath = lazyre.New(`^[\w./][-\w./+,:@]*$`)
 )
 
 func checkName(name string) error {

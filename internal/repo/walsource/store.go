@@ -8,12 +8,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/repo/codec"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -62,7 +62,7 @@ func RescueSpools(ctx context.Context, walDir string, size wal.SegmentSize, opts
 	return s.close(ctx)
 }
 
-var spooledName = regexp.MustCompile(`^(bad-)?(f\d+-)?([0-9A-F]{24}(?:\.partial|\.[0-9A-F]{8}\.backup)?|[0-9A-F]{8}\.history)(.*)$`)
+var spooledName = lazyre.New(`^(bad-)?(f\d+-)?([0-9A-F]{24}(?:\.partial|\.[0-9A-F]{8}\.backup)?|[0-9A-F]{8}\.history)(.*)$`)
 
 // adopt takes over the spools of earlier runs.
 func (s *store) adopt() {

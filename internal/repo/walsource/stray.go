@@ -3,9 +3,10 @@ package walsource
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // A folder of WAL may be the top of any tree, so the search for strays is bounded.
@@ -14,7 +15,7 @@ const (
 	strayFiles   = 64
 )
 
-var embeddedName = regexp.MustCompile(`(?:^|[^0-9A-Fa-f])([0-9A-F]{24})`)
+var embeddedName = lazyre.New(`(?:^|[^0-9A-Fa-f])([0-9A-F]{24})`)
 
 // strays returns the first segments from a position on that lie where no reader
 // looks: behind a prefix, as in rsync's ".NAME.x1Y2z3", or in a subfolder of the

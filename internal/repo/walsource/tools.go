@@ -2,12 +2,13 @@ package walsource
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // neverConsumes reports whether a command is one plain call of a backup tool that
@@ -54,7 +55,7 @@ func (c *Command) deferToTool(ctx context.Context) {
 	}
 }
 
-var barmanParallel = regexp.MustCompile(` (-p ?|--parallel[ =])([2-9]|[1-9]\d+) `)
+var barmanParallel = lazyre.New(` (-p ?|--parallel[ =])([2-9]|[1-9]\d+) `)
 
 // fetchesAhead names the tool if a call is of one that does.
 func (c *Command) fetchesAhead(ctx context.Context, call *syntax.CallExpr, words []string) string {

@@ -9,20 +9,21 @@ import (
 	"maps"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // conninfo is a libpq connection string, as keywords or as a URI.
 type conninfo string
 
 var (
-	keywordPattern = regexp.MustCompile(`(?s)([^\s=]+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s\\]|\\.)*))`)
-	escapePattern  = regexp.MustCompile(`(?s)\\(.)`)
+	keywordPattern = lazyre.New(`(?s)([^\s=]+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s\\]|\\.)*))`)
+	escapePattern  = lazyre.New(`(?s)\\(.)`)
 	valueQuoter    = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
 )
 

@@ -20,7 +20,6 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -31,6 +30,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -87,7 +87,7 @@ var (
 	ErrUnavailable = fmt.Errorf("the primary cannot send it: %w", fs.ErrNotExist)
 )
 
-var slotName = regexp.MustCompile(`^[a-z0-9_]{0,63}$`)
+var slotName = lazyre.New(`^[a-z0-9_]{0,63}$`)
 
 // Connect makes sure that the primary answers. The Stream must be closed.
 func Connect(ctx context.Context, cfg Config) (*Stream, error) {

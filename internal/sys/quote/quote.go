@@ -3,9 +3,10 @@
 package quote
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
 // Printable quotes text that would break a line or drive a terminal, and
@@ -17,7 +18,7 @@ func Printable(text string) string {
 	return text
 }
 
-var bareWord = regexp.MustCompile(`^[\w./,=:+-]+$`)
+var bareWord = lazyre.New(`^[\w./,=:+-]+$`)
 
 // Shell returns a word of a command that a shell turns into exactly text.
 func Shell(text string) string {
