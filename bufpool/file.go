@@ -168,7 +168,7 @@ func (f *File) Close() (err error) {
 	p := f.pool
 	p.mu.Lock()
 	f.closed.Store(true)
-	for i := range p.buffers {
+	for i := range len(p.buffers) - len(p.idle.unused) {
 		if b := &p.buffers[i]; b.file == f && b.pins == 0 {
 			p.drop(b)
 		}

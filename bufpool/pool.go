@@ -82,9 +82,6 @@ func New(e *aio.Engine, c Config) (*Pool, error) {
 	p := &Pool{engine: e, arena: arena, pageSize: pageSize, buffers: make([]Buffer, n), buckets: make([]*Buffer, 1<<bits.Len(uint(n)))}
 	p.segments.limit, p.segments.open = segmentLimit(), map[segmentName]*segment{}
 	p.reads.New = func() any { return new(combinedRead) }
-	for i := range p.buffers {
-		p.buffers[i].pool = p
-	}
 	p.memory, p.slack = newMemory(arena.Bytes(), pageSize), min(4*e.CombineLimit()/pageSize, n/16)
 	p.idle.init(p.buffers)
 	return p, nil
@@ -148,6 +145,9 @@ func (p *Pool) assign(f *File, block Block, ahead bool) *Buffer {
 		p.drop(victim)
 	}
 	b := p.idle.takeFree()
+	if b.pool == nil {
+		b.pool = p
+	}
 	bucket := p.bucket(f, block)
 	b.file, b.block, b.pins, b.chain, *bucket = f, block, 1, *bucket, b
 	return b

@@ -11,6 +11,7 @@ const burstLength = 64
 // that were used once.
 type replacer struct {
 	free, probation, protected list
+	unused                     []Buffer // free too, but their memory has never been touched
 
 	protectedLimit int
 	clock          uint64 // counts pins
@@ -26,12 +27,12 @@ type usage struct {
 
 func (r *replacer) init(buffers []Buffer) {
 	r.protectedLimit = len(buffers) * 3 / 4
-	for i := range buffers {
-		r.free.pushBack(&buffers[i])
-	}
+	r.unused = buffers
 }
 
-func (r *replacer) len() int { return r.free.len + r.probation.len + r.protected.len }
+func (r *replacer) freeLen() int { return r.free.len + len(r.unused) }
+
+func (r *replacer) len() int { return r.freeLen() + r.probation.len + r.protected.len }
 
 // use notes that somebody has asked for b, which is then not to be evicted.
 func (r *replacer) use(b *Buffer) {
@@ -73,9 +74,9 @@ func (r *replacer) discard(b *Buffer) {
 // is free, and from probation while no more than slack are.
 func (r *replacer) victim(slack int) *Buffer {
 	switch {
-	case r.free.len <= slack && r.probation.len > 0:
+	case r.freeLen() <= slack && r.probation.len > 0:
 		return r.probation.front
-	case r.free.len == 0:
+	case r.freeLen() == 0:
 		return r.protected.front
 	}
 	return nil
@@ -84,7 +85,11 @@ func (r *replacer) victim(slack int) *Buffer {
 // takeFree gives up a buffer that holds nothing. There must be one.
 func (r *replacer) takeFree() *Buffer {
 	b := r.free.front
-	r.free.remove(b)
+	if b == nil {
+		b, r.unused = &r.unused[0], r.unused[1:]
+	} else {
+		r.free.remove(b)
+	}
 	b.usage = usage{}
 	return b
 }

@@ -126,6 +126,7 @@ func TestStreamEqualsPlainReads(t *testing.T) {
 		for range min(buffers, rapid.IntRange(1, 2).Draw(t, "streams")) {
 			c := &consumer{disk: disk, blocks: pattern(t, 205), stop: -1}
 			c.stream = New(t.Context(), f, c.source, Options{
+				Once:    rapid.Bool().Draw(t, "once"),
 				Expect:  rapid.SampledFrom([]int64{0, Everything, 1, 30}).Draw(t, "expect"),
 				MaxPins: rapid.SampledFrom([]int{0, 1000, 1, 5}).Draw(t, "pins"),
 				MaxGap:  rapid.IntRange(NoGap, 4).Draw(t, "gap"),

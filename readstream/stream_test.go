@@ -224,3 +224,22 @@ func TestStreamsShareASmallPool(t *testing.T) {
 		wg.Wait()
 	}
 }
+
+func TestPagesReadOnceShareLittleMemory(t *testing.T) {
+	tb := newTable(t, 2048, 1000)
+	f := tb.open(t, aio.Config{}, 4096, nil)
+	s := New(t.Context(), f, Range(0, tb.blocks()), Options{Once: true, MaxPins: 32})
+	defer s.Close()
+	places := map[*byte]bool{}
+	for item, err := range s.All() {
+		if err != nil || !tb.holds(item.Buffer) {
+			t.Fatalf("block %d is wrong: %v", item.Block, err)
+		}
+		if places[&item.Buffer.Bytes()[0]] = true; item.Block == 7 {
+			defer item.Buffer.Retain().Release()
+		}
+	}
+	if hits := tb.scan(t, f, []Block{6, 7, 2047}, Options{}).Hits; len(places) > 128 || hits != 1 {
+		t.Errorf("the pages lay in %d places, and %d stayed; want only the one that was retained", len(places), hits)
+	}
+}
