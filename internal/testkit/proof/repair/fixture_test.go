@@ -40,10 +40,10 @@ func eachRelease(t *testing.T, f func(*testing.T, pgtest.Install)) {
 	pgtest.Each(t, pgtest.Sample(t, pgtest.Majors(t)), f)
 }
 
-// takesTurns lets a costly test run for every other seed, and in the soak.
+// takesTurns lets a costly test run for every third seed, and in the soak.
 func takesTurns(t *testing.T, turn uint64) {
-	if !pgtest.Soak() && pgtest.Seed(t)%2 != turn {
-		t.Skip("it runs for every other PGAHEAD_SEED")
+	if !pgtest.Soak() && pgtest.Seed(t)%3 != turn {
+		t.Skip("it runs for every third PGAHEAD_SEED")
 	}
 }
 

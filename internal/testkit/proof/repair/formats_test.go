@@ -1,9 +1,14 @@
 package repair
 
 import (
+	"bytes"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/repotest"
+	"github.com/pgahead/pgahead/internal/repo/walg"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/page"
@@ -127,4 +132,37 @@ func TestCarriedWAL(t *testing.T) {
 	refuses(t, s.cluster, "no_backup")
 	run(t, 0, "repair", s.cluster, "--repo", s.backups).repaired(t, "cold 1 base")
 	s.isWhole(t, s.cluster)
+}
+
+// TestWALG restores a stored repository of WAL-G's, with deltas and a timeline switch, and
+// has repair bring the restored files back.
+func TestWALG(t *testing.T) {
+	takesTurns(t, 1)
+	folder := copyOf(t, "../../../repo/walg/testdata/repository")
+	r := repotest.Must(walg.Recognise(t.Context(), repotest.Folder(t, folder), repo.Options{Warn: func(string) {}}))
+	backups := repotest.Must(r.Backups(t.Context()))
+	newest := repotest.Must(r.Open(t.Context(), backups[len(backups)-1].Label))
+	defer newest.Close()
+	dir := filepath.Join(pgtest.Dir(t), "data")
+	mapping := "--tablespace-mapping=" + newest.Tablespaces()[0].Path + "=" + pgtest.Dir(t)
+	if out := pgtest.Pgahead(t, "restore", "-D", dir, "--repo", folder, "--archive-mode=off", mapping); out.Status != 0 {
+		t.Fatal(out.Stderr)
+	}
+	c, whole := pgtest.At(t, pgtest.Major(t, 18), dir), map[string][]byte{}
+	for _, pattern := range []string{"global/*[0-9]", "pg_tblspc/*/*/*/*[0-9]"} {
+		for _, path := range repotest.Must(filepath.Glob(c.Path(pattern))) {
+			if file := path[len(dir)+1:]; len(c.ReadFile(file)) > 0 {
+				whole[file] = c.ReadFile(file)
+				c.Resize(file, int64(len(whole[file]))-page.Size)
+			}
+		}
+	}
+	if done := run(t, 0, "repair", c, "--repo", folder); len(done.Repaired) != len(whole) || len(whole) < 10 {
+		t.Errorf("%d files were cut:\n%s", len(whole), done.output)
+	}
+	for file, want := range whole {
+		if !bytes.Equal(c.ReadFile(file), want) {
+			t.Errorf("%s is not as it was restored", file)
+		}
+	}
 }

@@ -146,7 +146,7 @@ func sameLSN(t *testing.T, lsn wal.LSN, text string) bool {
 // TestTwin has two clusters with one system identifier on one timeline, as a copy that was
 // simply started is.
 func TestTwin(t *testing.T) {
-	takesTurns(t, 1)
+	takesTurns(t, 2)
 	s := newSite(t, pgtest.Newest(t), pgtest.Options{})
 	s.stop()
 	twin := &site{cluster: s.Copy(), backups: pgtest.Dir(t)}
@@ -173,6 +173,7 @@ func TestTwin(t *testing.T) {
 
 // TestMinimal loads a table under wal_level=minimal, which logs nothing of it.
 func TestMinimal(t *testing.T) {
+	takesTurns(t, 2)
 	s := newSite(t, pgtest.Newest(t), pgtest.Options{Settings: []string{"wal_keep_size=64MB"}})
 	s.backUp("base")
 	s.forget()

@@ -138,6 +138,7 @@ func (s *site) testSources(t *testing.T, c *cluster) {
 }
 
 func (s *site) testDamagedBackup(t *testing.T, c *cluster) {
+	takesTurns(t, 2)
 	backups := copyOf(t, s.backups)
 	second := pgtest.At(t, s.Install, filepath.Join(backups, "second"))
 	source := []string{"--repo", backups, "--archive", s.archive}
@@ -227,6 +228,7 @@ func (s *site) testRunning(t *testing.T, c *cluster) {
 }
 
 func (s *site) testLostCatalogs(t *testing.T, c *cluster) {
+	takesTurns(t, 2)
 	for block := range int64(len(c.ReadFile(s.files["pg_class"])) / page.Size) {
 		s.flip(c, "pg_class", block)
 	}
