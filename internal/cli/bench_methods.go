@@ -16,7 +16,7 @@ func init() { registerUnder("bench", benchMethodsCommand) }
 func benchMethodsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "methods",
-		Short: "Compare the I/O methods of pgahead and PostgreSQL 18",
+		Short: "Compare the I/O methods of pgahead and PostgreSQL 18 or 19",
 		Long: `Load 32 tables, and have concurrent scans read them and verify their checksums.
 
 Experiments:

@@ -217,7 +217,7 @@ func TestForms(t *testing.T) {
 	if testing.Short() {
 		t.Skip("each form needs its own repository")
 	}
-	majors := slices.DeleteFunc(pgtest.Majors(t), func(pg pgtest.Install) bool { return pg.Major > 18 })
+	majors := pgtest.Majors(t)
 	for i, f := range forms() {
 		pg, program, create := majors[i%len(majors)], pgtest.Tool(t, "pgbackrest"), []string{fmt.Sprint("--repo1-format=", f.format)}
 		if f.debian {

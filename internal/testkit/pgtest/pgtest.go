@@ -20,6 +20,7 @@
 package pgtest
 
 import (
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -45,10 +46,14 @@ func Find(t testing.TB, what string, want func(Install) bool) Install {
 	return installs[i]
 }
 
-// Newest returns the newest install of a release. A release candidate is only among [Majors].
+// released reports whether a test that needs only one server may take i.
+func released(i Install) bool { return i.Prerelease == "" || os.Getenv("PGAHEAD_PRERELEASE") != "" }
+
+// Newest returns the newest install of a release. A release candidate is only among
+// [Majors], unless PGAHEAD_PRERELEASE is set.
 func Newest(t testing.TB) Install {
 	t.Helper()
-	return Find(t, "15 to 19", func(i Install) bool { return i.Prerelease == "" })
+	return Find(t, "15 to 19", released)
 }
 
 // Major returns the newest install of one major version.
@@ -60,7 +65,7 @@ func Major(t testing.TB, major int) Install {
 // Compressing returns the newest install of a release that was built with lz4 and zstd.
 func Compressing(t testing.TB) Install {
 	t.Helper()
-	return Find(t, "with lz4 and zstd", func(i Install) bool { return i.LZ4 && i.Zstd && i.Prerelease == "" })
+	return Find(t, "with lz4 and zstd", func(i Install) bool { return i.LZ4 && i.Zstd && released(i) })
 }
 
 // Majors returns the newest install of each major version present, newest
@@ -106,7 +111,7 @@ func Sample(t testing.TB, installs []Install) []Install {
 	return installs[Seed(t)%uint64(len(installs)):][:1]
 }
 
-// NewestAndSample returns [Newest] and a [Sample] of the other [Majors].
+// NewestAndSample returns the first of [Majors] and a [Sample] of the others.
 func NewestAndSample(t testing.TB) []Install {
 	t.Helper()
 	majors := Majors(t)

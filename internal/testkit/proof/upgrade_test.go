@@ -111,7 +111,7 @@ func TestLaterBuildOf19(t *testing.T) {
 		difftest.Same(t, ours.Dir, recoverWithServer(t, c).Dir)
 	})
 	t.Run("layout", func(t *testing.T) {
-		for catalog, column := range map[string]string{"pg_attribute": "attndims", "pg_database": "datminmxid"} {
+		for catalog, column := range map[string]string{"pg_attribute": "attndims", "pg_database": "datminmxid", "pg_class": "relhasrules"} {
 			ours := c.CopyFor(t)
 			ours.Start()
 			ours.Exec("alter database template0 allow_connections true")

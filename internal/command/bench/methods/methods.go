@@ -1,5 +1,5 @@
 // Package methods measures concurrent scans with checksums under each I/O
-// method, in pgahead and in PostgreSQL 18, on the same tables.
+// method, in pgahead and in PostgreSQL 18 or later, on the same tables.
 package methods
 
 import (

@@ -16,13 +16,13 @@ import (
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
-func options(t *testing.T) bench.Options {
-	return bench.Options{PGBin: []string{pgtest.Major(t, 18).Bin}, Dir: pgtest.DiskDir(t), Runs: 1, NoWarmUp: true}
+func options(t *testing.T, major int) bench.Options {
+	return bench.Options{PGBin: []string{pgtest.Major(t, major).Bin}, Dir: pgtest.DiskDir(t), Runs: 1, NoWarmUp: true}
 }
 
 func TestEveryExperiment(t *testing.T) {
 	t.Parallel()
-	o := Options{Options: options(t), Bytes: 16 << 20, Caches: []disk.Cache{disk.Direct}, Scans: []int{3}, Workers: []int{2}, QueueSizes: []int{1}}
+	o := Options{Options: options(t, 19), Bytes: 16 << 20, Caches: []disk.Cache{disk.Direct}, Scans: []int{3}, Workers: []int{2}, QueueSizes: []int{1}}
 	r, err := Run(t.Context(), o)
 	if err != nil {
 		t.Fatal(err)
@@ -56,7 +56,7 @@ func TestEveryExperiment(t *testing.T) {
 
 func TestEveryContenderVerifiesChecksums(t *testing.T) {
 	t.Parallel()
-	lab, err := bench.Open(t.Context(), options(t), bench.Needs{Server: true})
+	lab, err := bench.Open(t.Context(), options(t, 18), bench.Needs{Server: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,7 +80,7 @@ func TestEveryContenderVerifiesChecksums(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	for _, o := range []Options{{Options: options(t), Bytes: 1 << 50}, {Options: bench.Options{PGBin: []string{t.TempDir()}}}} {
+	for _, o := range []Options{{Options: options(t, 18), Bytes: 1 << 50}, {Options: bench.Options{PGBin: []string{t.TempDir()}}}} {
 		if _, err := Run(t.Context(), o); !errors.As(err, new(bench.Refusal)) {
 			t.Errorf("%+v gave %v", o, err)
 		}

@@ -75,6 +75,20 @@ func TestPrimaryRaisedItsLimits(t *testing.T) {
 	})
 }
 
+// The default of max_locks_per_transaction depends on the version.
+func TestDefaultLimitsSuffice(t *testing.T) {
+	t.Parallel()
+	pgtest.Each(t, pgtest.NewestAndSample(t), func(t *testing.T, pg pgtest.Install) {
+		primary, archive := small(t, pg)
+		base := backUp(primary)
+		mark(primary, "usual")
+		finish(primary)
+		ours := standbyOf(t, base, from(archive))
+		says(t, pgahead(t, ours, 0), "Next: start the server")
+		standsBy(t, ours, "usual")
+	})
+}
+
 // The WAL since the standby's restartpoint drops a table, and holds no checkpoint.
 func TestStandbyWithNothingToGain(t *testing.T) {
 	eachStory(t, func(t *testing.T, s *story) {
