@@ -20,8 +20,9 @@ const copySlot = `
 	select pg_drop_replication_slot(slot_name) from pg_replication_slots where slot_name = 'standby';
 	select pg_copy_physical_replication_slot('anchor', 'standby')`
 
-// replayed is true once the standby's server has replayed the WAL up to $1.
-const replayed = `select exists (select from pg_stat_replication where application_name = 'walreceiver' and replay_lsn >= $1::text::pg_lsn)`
+// replayed is true once the standby's server has replayed the WAL up to $1. pgahead
+// reports no such position.
+const replayed = `select exists (select from pg_stat_get_wal_senders() where replay_lsn >= $1::text::pg_lsn)`
 
 // leaveBehind makes a stopped standby of the loaded cluster, which then trades and stops too.
 func (r recipe) leaveBehind(ctx context.Context, primary *pgserver.Cluster, p pristine) (err error) {
@@ -126,6 +127,7 @@ func (h heat) timeCatchUp(ctx context.Context, c contender, standby *pgserver.Cl
 	if err == nil {
 		t, err = h.time(ctx, c, standby, func(ctx context.Context, settings ...string) error { return w.start(ctx, standby, settings...) })
 	}
+	t.redo = unknown // a standby does not log it
 	before := bench.ChildrenCPU()
 	if err := errors.Join(err, w.conn.Close(ctx)); err != nil {
 		return t, err

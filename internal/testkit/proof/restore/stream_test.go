@@ -119,6 +119,22 @@ func TestStream(t *testing.T) {
 			opensAs(t, alone(t, ours), theirs)
 		}
 		catchUp(t, all[0], primary) // to the end of a segment
+
+		// A target holds, and a primary that is never idle is caught too.
+		xid := mark(primary, "target")
+		busy := make(chan error)
+		go func() {
+			busy <- primary.Cluster.Exec(t.Context(), `do $$ begin while not exists (select from marks where name = 'enough') loop
+				insert into churn (t) select repeat(md5(n::text), 25) from generate_series(1, 20) n; commit; perform pg_sleep(0.02); end loop; end $$`)
+		}()
+		churn(primary)
+		if got := recoverIt(t, all[1], "--stream", "--target-xid", xid); !got.Reached {
+			t.Errorf("%+v", got)
+		}
+		catchUp(t, all[0], primary)
+		mark(primary, "enough")
+		must(t, <-busy)
+		serves(t, alone(t, all[1]), "before last target")
 		all[0].Start()
 		streams(t, all[0], primary)
 	})
