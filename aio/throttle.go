@@ -52,6 +52,14 @@ func (e *Engine) charge(op *Op) time.Duration {
 	return e.throttle.reserve(time.Now(), (bytes+limit-1)/limit, bytes)
 }
 
+// Pace counts I/O that the engine does not do itself, such as requests over a network,
+// against MaxIOPS and MaxBandwidth. It waits as long as they ask, or until ctx ends.
+func (e *Engine) Pace(ctx context.Context, requests, bytes int) {
+	if e.throttle != nil {
+		e.pause(ctx, e.throttle.reserve(time.Now(), max(requests, 0), max(bytes, 0)))
+	}
+}
+
 // pause sleeps for d, or until ctx is cancelled.
 func (e *Engine) pause(ctx context.Context, d time.Duration) {
 	const slice = 20 * time.Millisecond // sleeping in slices needs no timer to be allocated

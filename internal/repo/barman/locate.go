@@ -75,7 +75,7 @@ func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repo
 	r, err := c.open(name, opt, root, func(url string) (blob.Store, error) {
 		config := blob.S3ConfigFromEnv()
 		config.Memory = opt.Memory / 2 // for backups, and again for WAL
-		store, err := blob.OpenS3(url, config)
+		store, err := blob.Open(e, url, config)
 		remote = cmp.Or(remote, store)
 		return store, err
 	})

@@ -10,9 +10,10 @@ import (
 )
 
 // Open returns the store at a path or an s3:// URL, and refuses any other kind of
-// place. config counts only for S3.
+// place. config counts only for S3. The engine's caps count for both.
 func Open(e *aio.Engine, location string, config S3Config) (Store, error) {
 	if IsRemote(location) {
+		config.engine = e
 		return OpenS3(location, config)
 	}
 	if _, err := os.Stat(location); err != nil {

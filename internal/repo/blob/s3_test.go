@@ -145,6 +145,7 @@ func TestS3(t *testing.T) {
 	t.Run("reads as a folder does", w.testReads)
 	t.Run("lists as a folder does", w.testLists)
 	t.Run("reads ahead within its memory", w.testAhead)
+	t.Run("keeps to the engine's caps", w.testCaps)
 	t.Run("resumes", w.testResumes)
 	t.Run("never mixes two versions", w.testVersions)
 	t.Run("takes no failure for absence", w.testFailures)
@@ -234,6 +235,26 @@ func (w *twin) testAhead(t *testing.T) {
 	if len(s.buffers) != 1 || requests.Load() > 6 {
 		t.Errorf("%d buffers are free after %d requests", len(s.buffers), requests.Load())
 	}
+}
+
+func (w *twin) testCaps(t *testing.T) {
+	w.faults(t, noFault)
+	// Each cap would take the read a quarter of an hour.
+	for what, caps := range map[string]aio.Config{"bytes": {MaxBandwidth: 1}, "requests": {MaxIOPS: 1}} {
+		engine := must(aio.New(caps))
+		defer engine.Close()
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		engine.Pace(ctx, 1000, 0)
+		ctx, cancel = context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		if _, _ = read(ctx, must(Open(engine, w.URL("pg"), w.config)), "small", 0, ToEnd); ctx.Err() == nil {
+			t.Errorf("the cap on %s has not held the read back", what)
+		}
+	}
+	engine := must(aio.New(aio.Config{MaxBandwidth: 1 << 30, MaxIOPS: 1000}))
+	defer engine.Close()
+	w.wantLarge(t, must(Open(engine, w.URL("pg"), w.config)))
 }
 
 func (w *twin) testResumes(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/pgahead/pgahead/aio"
 )
 
 // URIStyle says where a request names the bucket.
@@ -48,6 +51,8 @@ type S3Config struct {
 	// Patience is how long a request is tried again at a server that has answered
 	// before; 0 means 2 minutes.
 	Patience time.Duration
+
+	engine *aio.Engine // whose caps count, if it is set
 }
 
 // S3ConfigFromEnv returns what the AWS variables say.
@@ -109,7 +114,7 @@ func (c S3Config) endpoint() (*url.URL, error) {
 	return u, nil
 }
 
-func (c S3Config) transport() (*http.Transport, error) {
+func (c S3Config) transport() (http.RoundTripper, error) {
 	secure := &tls.Config{InsecureSkipVerify: c.NoVerifyTLS}
 	if c.CAFile != "" {
 		pem, err := os.ReadFile(c.CAFile)
@@ -131,10 +136,41 @@ func (c S3Config) transport() (*http.Transport, error) {
 		}
 		return watchedConn{conn, stall}, nil
 	}
-	return &http.Transport{
+	transport := &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DialContext: dial, TLSClientConfig: secure, MaxIdleConnsPerHost: 128,
 		DisableCompression: true, // an object is wanted as it is stored
-	}, nil
+	}
+	if c.engine == nil {
+		return transport, nil
+	}
+	return pacedTransport{transport, c.engine}, nil
+}
+
+// pacedTransport keeps to an engine's caps. Each request is one I/O.
+type pacedTransport struct {
+	http.RoundTripper
+	engine *aio.Engine
+}
+
+func (t pacedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	t.engine.Pace(request.Context(), 1, 0)
+	answer, err := t.RoundTripper.RoundTrip(request)
+	if err == nil {
+		answer.Body = pacedBody{answer.Body, request.Context(), t.engine}
+	}
+	return answer, err
+}
+
+type pacedBody struct {
+	io.ReadCloser
+	ctx    context.Context
+	engine *aio.Engine
+}
+
+func (b pacedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.engine.Pace(b.ctx, 0, n)
+	return n, err
 }
 
 // watchedConn fails when the other side is silent for too long. The time that its

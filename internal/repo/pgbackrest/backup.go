@@ -21,6 +21,7 @@ type backupSet struct {
 	*manifest
 	store    blob.Store // backup/STANZA
 	encoding encoding
+	ahead    int // see tasksAhead
 }
 
 func (r *repository) Open(ctx context.Context, label string) (repo.Backup, error) {
@@ -45,7 +46,7 @@ func (r *repository) Open(ctx context.Context, label string) (repo.Backup, error
 	if n := len(m.badPages); n > 0 {
 		r.warn(fmt.Sprintf("pgBackRest found pages with bad checksums while it took backup %s, in %d of its files: %q", label, n, m.badPages[:min(n, 10)]))
 	}
-	return &backupSet{m, r.backups, encoding{m.keys, c}}, nil
+	return &backupSet{m, r.backups, encoding{m.keys, c}, tasksAhead(r.backups, r.memory)}, nil
 }
 
 func (r *repository) readManifest(ctx context.Context, listed repo.Info) (*manifest, error) {

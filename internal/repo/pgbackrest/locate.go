@@ -95,5 +95,5 @@ func (s settings) openStore(e *aio.Engine, opt repo.Options) (blob.Store, error)
 	if err != nil {
 		return nil, err
 	}
-	return blob.OpenS3(s.location(), c)
+	return blob.Open(e, s.location(), c)
 }

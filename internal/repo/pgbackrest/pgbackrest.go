@@ -35,6 +35,7 @@ type repository struct {
 	backups, wal  blob.Store // the stanza's two folders
 	warn          func(string)
 	settings      settings
+	memory        int64
 
 	// Damage to one of the two lists leaves the other half of the stanza usable.
 	backupInfo, archiveInfo *info
@@ -56,7 +57,7 @@ func Recognise(ctx context.Context, store blob.Store, opt repo.Options) (repo.Re
 
 func open(ctx context.Context, store blob.Store, stanza string, s settings, opt repo.Options) (repo.Repository, error) {
 	r := &repository{
-		place: store.Locate(""), stanza: stanza, settings: s, warn: warner(opt),
+		place: store.Locate(""), stanza: stanza, settings: s, warn: warner(opt), memory: opt.Memory,
 		backups: store.Sub("backup/" + stanza), wal: store.Sub("archive/" + stanza),
 	}
 	r.backupInfo, r.backupErr = r.readInfo(ctx, r.backups, backupInfoFile)

@@ -43,11 +43,27 @@ type task struct {
 	span  extent // of a batch that has bytes
 }
 
-const usualWeight = 4
+// A task holds at most about taskMemory of stored bytes, and a light one a quarter of that.
+const (
+	taskMemory  = 4 << 20
+	usualWeight = 4
+)
+
+// tasksAhead is how many tasks beyond the jobs fetch their bytes while they wait for a turn.
+func tasksAhead(store blob.Store, memory int64) int {
+	if !store.Remote() {
+		return 2
+	} else if memory == 0 {
+		return requestsAtOnce
+	}
+	return int(min(requestsAtOnce, memory/taskMemory))
+}
 
 // weight lets more tasks be under way if they are small, and so are mostly waiting.
 func (t task) weight() int64 {
-	if t.size < chunkSize {
+	// Gaps are read too, between the older blocks of a batch's files.
+	drawsOnOlder := func(e *entry) bool { return e.mapSize != 0 && e.reference != 0 }
+	if t.size < chunkSize && (len(t.files) == 1 || !slices.ContainsFunc(t.files, drawsOnOlder)) {
 		return 1
 	}
 	return usualWeight
@@ -67,12 +83,7 @@ func (b *backupSet) Walk(ctx context.Context, v repo.Visitor) error {
 	}
 	w := &walker{backupSet: b, visitor: v, turns: make(chan struct{}, max(1, v.Jobs))}
 	g, running := errgroup.WithContext(ctx)
-	// Tasks beyond the jobs fetch their bytes while they wait for a turn.
-	ahead := 2
-	if b.store.Remote() {
-		ahead = requestsAtOnce
-	}
-	room := semaphore.NewWeighted(int64(cap(w.turns)+ahead) * usualWeight)
+	room := semaphore.NewWeighted(int64(cap(w.turns)+b.ahead) * usualWeight)
 	for _, t := range b.plan(wanted) {
 		if room.Acquire(running, t.weight()) != nil {
 			break
