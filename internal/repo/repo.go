@@ -37,7 +37,8 @@ type Options struct {
 	Stanza string
 	// TempDir takes the files that a backup needs while it is open; "" is the system's.
 	TempDir string
-	// Memory bounds what is read ahead from S3; 0 means 64 MB.
+	// Memory bounds what is read ahead from S3 within objects, and again what a Walk
+	// fetches of files that wait for their turn; 0 means 64 MB.
 	Memory int64
 	// Warn is told of trouble that a format has worked around.
 	Warn func(message string)
@@ -85,6 +86,8 @@ type Info struct {
 	// Bytes is the size of the restored files, and StoredBytes what this backup
 	// takes in the repository.
 	Bytes, StoredBytes int64
+	// Superseded says that the repository has gone on to another cluster, as after an upgrade.
+	Superseded bool
 	// Problem says why the backup cannot be restored, such as a missing parent.
 	Problem error
 }

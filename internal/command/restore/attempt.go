@@ -21,6 +21,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/formats"
 	"github.com/pgahead/pgahead/internal/repo/walsource"
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -58,7 +59,7 @@ const (
 func (o *Options) budget() (b budget) {
 	memory := o.Memory
 	if b.files = 2*o.Jobs + 2; o.Remote {
-		b.files, memory = max(b.files, 32), memory-formats.ReadAhead(memory)
+		b.files, memory = max(b.files, 32), memory-2*formats.ReadAhead(memory)
 	}
 	b.pages, b.wal = replay.ShareMemory(memory, o.RestoreCommand == "")
 	b.files = max(1, min(b.files, int(b.pages/3/fileMemory)))
@@ -165,6 +166,12 @@ func (a *attempt) configure(ctx context.Context) (err error) {
 	}
 	if a.spaces, err = tablespace.Open(ctx, dir.FS, dir.Data, req.Tablespaces, dir.Label != nil && !a.to.scratch); err != nil {
 		return err
+	}
+	// Replay links whatever tablespace_map names.
+	for _, t := range a.spaces.Linked() {
+		if !a.to.owns(t.Path) {
+			return failure.ForeignTablespace.Errorf("tablespace %d would be at %s, which this restore has not made: the backup %s lacks that tablespace, or its directory has been emptied or unmounted since", t.OID, t.Path, a.info.Label)
+		}
 	}
 	a.hand = handover.New(dir, settings, walsource.NewSet(req.Engine, dir.Data.Join("pg_wal"), dir.Control.SegmentSize), req.Warn)
 	return nil

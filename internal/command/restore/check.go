@@ -153,7 +153,7 @@ func (c *checker) judge(err error) error {
 		c.Findings = append(c.Findings, Finding{failure.DamagedBackup, label, fmt.Sprintf("block %d of %s: %s", p.Block, p.File, p.Reason)})
 	}
 	err = Classify(err)
-	noBackups := failure.KindOf(err) == failure.NoBackup && len(c.job.backups) == 0
+	noBackups := failure.KindOf(err) == failure.NoBackup && (len(c.job.backups) == 0 || c.job.req.Backup == "")
 	if !IsFinding(err) && !noBackups {
 		return err
 	}

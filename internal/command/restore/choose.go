@@ -93,9 +93,13 @@ func (j *job) candidates() (fit []repo.Info, err error) {
 		return j.backups[i : i+1], unusable(j.backups[i])
 	}
 	var problem error
+	// Only a time or a position tells a cluster from those that it has replaced.
+	anyCluster := req.Point.Kind == target.Time || req.Point.Kind == target.LSN
 	for _, b := range newestFirst {
 		switch {
 		case goal.Kind == target.Time && b.Began.Add(-time.Second).After(goal.Time.Add(slack)), goal.Kind == target.LSN && b.Start > goal.LSN:
+		case !anyCluster && j.superseded(b):
+			problem = cmp.Or(problem, failure.NoBackup.Errorf("%s has gone on to another cluster, as after an upgrade, and has no backup of that one. To restore the earlier cluster, without what came after it, pass --backup %s", req.Repository, b.Label))
 		case b.Problem == nil:
 			fit = append(fit, b)
 		case len(fit) == 0:
@@ -108,6 +112,12 @@ func (j *job) candidates() (fit []repo.Info, err error) {
 			goal, oldest.Label, oldest.Began.UTC().Format(time.DateTime+"-07"), oldest.Start))
 	}
 	return fit, nil
+}
+
+// superseded reports whether a backup is of another cluster than the repository's latest.
+func (j *job) superseded(b repo.Info) bool {
+	newest := j.backups[len(j.backups)-1]
+	return b.Superseded || !newest.Superseded && b.SystemID != 0 && newest.SystemID != 0 && b.SystemID != newest.SystemID
 }
 
 func unusable(b repo.Info) error {

@@ -69,8 +69,10 @@ type journal struct {
 	size int64
 
 	writing sync.Mutex // held through a commit
-	mu      sync.Mutex
-	queued  []byte
+	// failed ends all commits. A sync reports a lost write only once, so a later one proves nothing.
+	failed error
+	mu     sync.Mutex
+	queued []byte
 }
 
 // progress is what the entries add up to.
@@ -141,7 +143,7 @@ func (j *journal) load(ctx context.Context) error {
 
 // reset begins a new journal.
 func (j *journal) reset(ctx context.Context, h header) error {
-	j.header, j.progress, j.size, j.queued = h, progress{}, 0, nil
+	j.header, j.progress, j.size, j.queued, j.failed = h, progress{}, 0, nil, nil
 	j.queue(h)
 	if j.fetched {
 		j.queue(entry{Stage: stageFetching})
@@ -174,10 +176,13 @@ func (j *journal) commit(ctx context.Context, sync func(context.Context) error) 
 	lines := j.queued
 	j.queued = nil
 	j.mu.Unlock()
-	if j.file == nil || len(lines) == 0 {
-		return nil
+	if j.file == nil || len(lines) == 0 || j.failed != nil {
+		return j.failed
 	}
 	if err := errors.Join(sync(ctx), j.file.Truncate(j.size)); err != nil {
+		if !errors.Is(err, context.Canceled) {
+			j.failed = err
+		}
 		return err
 	}
 	if _, err := j.file.WriteAt(ctx, lines, j.size); err != nil {

@@ -1,10 +1,15 @@
 package restore
 
 import (
+	"context"
+	"errors"
+	"os"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/target"
 )
@@ -37,6 +42,25 @@ func TestJournalFormat(t *testing.T) {
 	err := new(journal).read(strings.NewReader(strings.Replace(format1, ":1,", ":2,", 1)))
 	if err == nil || !strings.Contains(err.Error(), "format 2") {
 		t.Errorf("a later format: %v", err)
+	}
+}
+
+func TestJournalVouchesForNothingAfterAFailedSync(t *testing.T) {
+	engine, err := aio.New(aio.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer engine.Close()
+	var j journal
+	if j.file, err = engine.Open(t.TempDir()+"/journal", os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	defer j.file.Close()
+	for _, outcome := range []error{syscall.EIO, nil} {
+		j.note(entry{Stage: stageMerged})
+		if err := j.commit(t.Context(), func(context.Context) error { return outcome }); !errors.Is(err, syscall.EIO) || j.size > 0 {
+			t.Errorf("after a sync that gave %v: %v, and %d bytes", outcome, err, j.size)
+		}
 	}
 }
 

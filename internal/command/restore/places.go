@@ -136,12 +136,8 @@ func (d *destination) Claim(ctx context.Context, place string) error {
 	if d.owns(place) {
 		return nil
 	}
-	if names, _ := content(place); len(names) > 0 {
-		// The server too lets tablespaces of other versions lie beside a new one.
-		if slices.ContainsFunc(names, func(name string) bool { return !strings.HasPrefix(name, "PG_") }) {
-			return d.checkPlace(place, "--tablespace-mapping")
-		}
-		return nil
+	if names, err := content(place); len(names) > 0 || err != nil {
+		return d.checkPlace(place, "--tablespace-mapping")
 	}
 	if err := d.makeDir(place); err != nil {
 		return failure.ForeignTablespace.Errorf("%w: make that directory for the user that PostgreSQL runs as, or name another with --tablespace-mapping or --waldir", err)

@@ -33,7 +33,7 @@ func (a *attempt) restore(outer context.Context) error {
 	if err := a.findDamage(ctx); err != nil {
 		return err
 	}
-	if !a.req.Standby {
+	if !a.result.HeldBackInBackup {
 		spaces, err := tablespace.Open(ctx, a.dir.FS, a.dir.Data, nil, false)
 		if err != nil {
 			return err

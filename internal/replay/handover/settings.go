@@ -94,6 +94,7 @@ type Settings struct {
 const (
 	restoreCommand = "restore_command"
 	targetTimeline = "recovery_target_timeline"
+	targetAction   = "recovery_target_action"
 )
 
 // ReadSettings reads a directory's configuration. It writes nothing. Later
@@ -217,6 +218,10 @@ func (s *Settings) readTarget(file *conf.Settings) error {
 			return err
 		}
 		s.stored = append(s.stored, s.Target.Settings(users)...)
+		// An action that an earlier recovery has left would promote the new standby.
+		if s.flags.Restoring && s.Target.Kind != target.None && users.String(targetAction) != "" {
+			s.stored = append(s.stored, conf.Setting{Name: targetAction, Value: "pause"})
+		}
 	}
 	return nil
 }

@@ -166,6 +166,7 @@ func (s *site) compareInfo(t *testing.T) {
 			Label: b.Label, Type: map[byte]repo.Type{'F': repo.Full, 'D': repo.Differential, 'I': repo.Incremental}[b.Label[len(b.Label)-1]],
 			Parent: b.Prior, SystemID: db.SystemID, Version: db.Version, Timeline: timeline, Start: b.LSN.Start, End: b.LSN.Stop,
 			Began: time.Unix(b.Timestamp.Start, 0), Ended: time.Unix(b.Timestamp.Stop, 0), Bytes: b.Info.Size, StoredBytes: b.Info.Repository.Delta,
+			Superseded: db.SystemID != stanzas[0].DB[len(stanzas[0].DB)-1].SystemID,
 		})
 	}
 	got, err := s.open(t).Backups(t.Context())

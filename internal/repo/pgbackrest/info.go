@@ -187,6 +187,7 @@ func (r *repository) describe(b listedBackup) repo.Info {
 		SystemID: c.systemID, Version: wal.Version(version), Timeline: wal.Timeline(timeline),
 		Start: b.Start, End: b.End, Began: time.Unix(b.Began, 0), Ended: time.Unix(b.Ended, 0),
 		Bytes: b.Bytes, StoredBytes: b.StoredBytes,
+		Superseded: c.systemID != r.backupInfo.clusters[len(r.backupInfo.clusters)-1].systemID,
 	}
 }
 

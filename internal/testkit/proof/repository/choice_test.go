@@ -1,6 +1,9 @@
 package repository
 
 import (
+	"archive/tar"
+	"bytes"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -128,9 +131,9 @@ func TestChoiceAcrossTimelines(t *testing.T) {
 
 func TestStandbyFollows(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, "archive_cleanup_command=rm -rf ../ran; touch ../ran", "recovery_target_name=stale", "wal_keep_size=1GB")
+	s := newSite(t, "archive_cleanup_command=rm -rf ../ran; touch ../ran", "recovery_target_name=stale", "recovery_target_action=promote", "wal_keep_size=1GB")
 	s.backUp("base", "--write-recovery-conf")
-	s.mark("a")
+	xid := s.mark("a")
 	s.SwitchWAL()
 	early := copyOf(t, s.archive)
 	s.Exec("checkpoint")
@@ -149,6 +152,12 @@ func TestStandbyFollows(t *testing.T) {
 		eventually(t, "the standby", func() bool { return standby.Value(listMarks) == s.Value(listMarks) })
 		standby.Crash()
 	}
+
+	dir := absent(t)
+	restore(t, 0, dir, s.flags("--standby", "--target-xid", xid)...)
+	paused := pgtest.At(t, s.Install, dir)
+	paused.Start()
+	eventually(t, "the pause", func() bool { return paused.Value("select pg_get_wal_replay_pause_state()") == "paused" })
 }
 
 func TestPlaces(t *testing.T) {
@@ -156,6 +165,9 @@ func TestPlaces(t *testing.T) {
 	s := newSite(t)
 	old, later := pgtest.Dir(t), pgtest.Dir(t)
 	s.Exec("create tablespace old location '"+old+"'", "create table kept tablespace old as select 1 n")
+	s.backUp("lacking", "--format=tar", "--no-manifest")
+	lacking := filepath.Join(pgtest.Dir(t), "lacking")
+	must(t, os.Rename(filepath.Join(s.backups, "lacking"), lacking))
 	s.backUp("base", "--format=tar")
 	s.Exec("create tablespace later location '"+later+"'", "alter table marks set tablespace later", "insert into kept values (2)")
 	s.mark("a")
@@ -173,6 +185,12 @@ func TestPlaces(t *testing.T) {
 	}
 	refused(t, "foreign_tablespace", append(mapped(unused, absent(t)), "--waldir", unused)...)
 	refused(t, "foreign_tablespace", append(mapped(unused, absent(t)), "--waldir", s.archive)...)
+	refused(t, "foreign_tablespace", mapped(unused, later)...).says(t, later+": it is not empty")
+	withoutTablespace := func(keepMap bool) []string {
+		return []string{"--repo", withoutTablespaces(t, lacking, keepMap), "--archive", s.archive, "--target-immediate", "--archive-mode=off"}
+	}
+	refused(t, "foreign_tablespace", withoutTablespace(true)...).says(t, old, "lacks that tablespace")
+	restore(t, 3, absent(t), append(withoutTablespace(false), "--standby")...).says(t, `tablespace "old" has lost`)
 	if plan := restore(t, 1, absent(t), s.flags("--dry-run")...).Plan; len(plan.Obstacles) != 2 {
 		t.Errorf("want both tablespaces as obstacles: %+v", plan)
 	}
@@ -193,6 +211,37 @@ func TestPlaces(t *testing.T) {
 	if now := []int64{treeSize(t, old), treeSize(t, later)}; !slices.Equal(now, sizes) {
 		t.Errorf("the original's tablespaces had %v bytes, and have %v", sizes, now)
 	}
+}
+
+// withoutTablespaces returns a copy of a backup's base.tar alone, with tablespace_map last or gone.
+func withoutTablespaces(t *testing.T, backup string, keepMap bool) string {
+	data, err := os.ReadFile(filepath.Join(backup, "base.tar"))
+	must(t, err)
+	var out bytes.Buffer
+	var last func()
+	r, w := tar.NewReader(bytes.NewReader(data)), tar.NewWriter(&out)
+	for h, err := r.Next(); err != io.EOF; h, err = r.Next() {
+		must(t, err)
+		content, err := io.ReadAll(r)
+		must(t, err)
+		write := func() {
+			must(t, w.WriteHeader(h))
+			_, err := w.Write(content)
+			must(t, err)
+		}
+		if h.Name == "tablespace_map" {
+			last = write
+		} else if h.Typeflag != tar.TypeSymlink {
+			write()
+		}
+	}
+	if keepMap {
+		last()
+	}
+	must(t, w.Close())
+	dir := pgtest.Dir(t)
+	must(t, os.WriteFile(filepath.Join(dir, "base.tar"), out.Bytes(), 0o644))
+	return dir
 }
 
 func TestBackupWithoutUsableConfiguration(t *testing.T) {
