@@ -196,7 +196,11 @@ func (r *Reader) accept(raw []byte, start, end, abandoned LSN) error {
 		return fmt.Errorf("%s: the record at %s should say that it overwrites the one at %s", r.chunk.segment.Path, start, abandoned)
 	}
 	if isXLOG && rec.Info&0xf0 == infoSwitch {
-		end = r.opt.SegmentSize.Start(end + LSN(r.opt.SegmentSize) - 1)
+		next := r.opt.SegmentSize.Start(end + LSN(r.opt.SegmentSize) - 1)
+		if next-end > LSN(r.opt.SegmentSize)/8*7 {
+			r.feed.expectLittle()
+		}
+		end = next
 	}
 	rec.LSN, rec.End, rec.Timeline = start, end, r.opt.History.At(start)
 	if retainable {

@@ -47,13 +47,14 @@ type feed struct {
 	stopped  bool // nothing can be read at next
 	depth    int  // doubles with each chunk taken, so that a poll reads little
 	maxDepth int
+	size     int // of the next read; less than a chunk just after a segment that was mostly unused
 	batch    []*aio.Op
 	spawn    func(func()) // runs an early check; nil if there are none
 }
 
 // newFeed makes a feed whose caller holds at most held chunks at a time.
 func newFeed(e *aio.Engine, source Source, opt *Options, chunkSize, held int) (*feed, error) {
-	f := &feed{engine: e, source: source, opt: opt, depth: 1}
+	f := &feed{engine: e, source: source, opt: opt, depth: 1, size: chunkSize}
 	if opt.CheckAhead {
 		f.spawn = func(check func()) { go check() }
 	}
@@ -91,6 +92,10 @@ func (f *feed) take(ctx context.Context, lsn LSN) *chunk {
 	return c
 }
 
+// expectLittle follows a segment that was switched nearly empty, as archive_timeout
+// leaves them one after the other.
+func (f *feed) expectLittle() { f.depth, f.size = 1, 2*walfmt.PageSize }
+
 func (f *feed) pop() *chunk {
 	c := f.queue[0]
 	f.queue = f.queue[:copy(f.queue, f.queue[1:])]
@@ -102,7 +107,8 @@ func (f *feed) issue(ctx context.Context, depth int) {
 	for len(f.queue) < depth && !f.stopped {
 		c := f.free[len(f.free)-1]
 		f.free = f.free[:len(f.free)-1]
-		f.prepare(ctx, c, len(c.buffer))
+		f.prepare(ctx, c, min(f.size, len(c.buffer)))
+		f.size = min(4*f.size, len(c.buffer))
 		f.queue = append(f.queue, c)
 		f.next, f.stopped = c.end(), c.stop != nil
 	}

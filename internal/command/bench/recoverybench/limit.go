@@ -109,6 +109,15 @@ func (h heat) limit() float64 {
 	return seconds
 }
 
+// oneBudget returns the seconds that a trial's traffic needs on a volume whose reads and
+// writes share their caps, as gp3's do. The capped volume gives each its own.
+func (h heat) oneBudget(t trial) float64 {
+	if h.lab.Volume == nil {
+		return unknown
+	}
+	return max((t.bytesRead+t.bytesWritten)/h.speed.write, (t.reads+t.writes)/h.speed.iops)
+}
+
 // segmentSize is initdb's default, which the workloads keep.
 const segmentSize = 16 << 20
 

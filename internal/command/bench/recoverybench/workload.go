@@ -12,7 +12,7 @@ import (
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 )
 
-// A Workload is a way of leaving a cluster in need of recovery. All but Shop and Standby use
+// A Workload is a way of leaving a cluster in need of recovery. The first four use
 // pgbench's tables.
 type Workload string
 
@@ -24,18 +24,25 @@ const (
 	Archive Workload = "archive" // base backup; rounds of updates and a checkpoint, archived
 	Shop    Workload = "shop"    // the same with package shop's tables and transactions
 	Standby Workload = "standby" // a stopped standby, whose idle primary has all of Shop's WAL
+
+	Tables    Workload = "tables"    // base backup; many new tables, archived
+	Databases Workload = "databases" // the same with copies of a database
+	Segments  Workload = "segments"  // the same with one row for each WAL segment
 )
 
 // Workloads lists them all.
-var Workloads = []Workload{Bulk, OLTP, Updates, Archive, Shop, Standby}
+var Workloads = []Workload{Bulk, OLTP, Updates, Archive, Shop, Standby, Tables, Databases, Segments}
 
 // archived reports whether the workload leaves a backup and an archive.
-func (w Workload) archived() bool { return w == Archive || w == Shop }
+func (w Workload) archived() bool { return w == Archive || w == Shop || chores[w] != chore{} }
 
 // trades reports whether the workload has the shop's tables.
 func (w Workload) trades() bool { return w == Shop || w == Standby }
 
-var defaultScale = map[Workload]int{Bulk: 100, OLTP: 100, Updates: 20, Archive: 32, Shop: shop.DefaultScale, Standby: shop.DefaultScale}
+var defaultScale = map[Workload]int{
+	Bulk: 100, OLTP: 100, Updates: 20, Archive: 32, Shop: shop.DefaultScale, Standby: shop.DefaultScale,
+	Tables: 100, Databases: 100, Segments: 100,
+}
 
 // Transactions for each unit of scale; in Archive, for each round.
 var transactions = map[Workload]int{OLTP: 6000, Updates: 3000, Archive: 4000}
@@ -96,6 +103,10 @@ func (r recipe) space() (data, wal int64) {
 		return shop.Space(r.scale, shop.Cycles*r.Repeat)
 	}
 	const mB = 1 << 20
+	if c, ok := chores[r.workload]; ok {
+		times := int64(c.times * r.scale * r.Repeat)
+		return times*c.data + 48*mB, times*c.wal + 64*mB
+	}
 	data = int64(r.scale) * 17 * mB
 	if r.FiveIndexes {
 		data *= 2
@@ -130,9 +141,10 @@ func (r recipe) generate(ctx context.Context, pg pgserver.Install, p pristine) (
 	if err := r.load(ctx, c); err != nil {
 		return err
 	}
-	switch r.workload {
-	case Archive, Shop:
+	if r.workload.archived() {
 		return r.archive(ctx, c, p)
+	}
+	switch r.workload {
 	case Standby:
 		return r.leaveBehind(ctx, c, p)
 	case OLTP:
@@ -160,6 +172,8 @@ const moreIndexes = `
 func (r recipe) load(ctx context.Context, c *pgserver.Cluster) error {
 	if r.workload.trades() {
 		return shop.Load(ctx, c, r.scale)
+	} else if _, ok := chores[r.workload]; ok {
+		return nil
 	}
 	// The steps of pgbench -i to run before and after adding indexes. Bulk
 	// loads into its indexes, since building them logs only page images.
@@ -244,6 +258,8 @@ func (r recipe) rounds(ctx context.Context, c *pgserver.Cluster) error {
 	if r.workload.trades() {
 		_, err := shop.Trade(ctx, c, r.scale, shop.Cycles*r.Repeat)
 		return err
+	} else if chore, ok := chores[r.workload]; ok {
+		return chore.run(ctx, c, r.scale*r.Repeat)
 	}
 	statements := []string{"select setseed(0)"}
 	for range archiveRounds * r.Repeat {
