@@ -44,7 +44,7 @@ func (e *Engine) Open(path string, flag int, perm fs.FileMode) (*File, error) {
 	}
 	var file *os.File
 	err := e.call(Call{Kind: Open, Path: path, Flag: flag}, func() (err error) {
-		file, err = os.OpenFile(path, flag, perm)
+		file, err = openFile(path, flag, perm)
 		return err
 	})
 	if err != nil {
@@ -59,6 +59,20 @@ func (e *Engine) Open(path string, flag int, perm fs.FileMode) (*File, error) {
 	f := &File{engine: e, file: file, fd: int(file.Fd()), flag: flag}
 	f.directFD, f.drained.L = -1, &f.mu
 	return f, nil
+}
+
+// openFile is os.OpenFile less the five calls with which that offers a file to the poller.
+func openFile(path string, flag int, perm fs.FileMode) (*os.File, error) {
+	if perm != perm.Perm() {
+		return os.OpenFile(path, flag, perm)
+	}
+	for {
+		if fd, err := unix.Open(path, flag|unix.O_CLOEXEC, uint32(perm)); err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		} else if err != unix.EINTR {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
 }
 
 // Name returns the path that was given to Open.

@@ -12,6 +12,7 @@ import (
 	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/page"
 )
 
@@ -19,9 +20,6 @@ const (
 	chunkSize = aio.LargestCombineLimit
 	// JobMemory lets a job fill one chunk while the last is being written.
 	JobMemory = 2 * chunkSize
-	// smallFile is the size up to which files go through the page cache, where the
-	// kernel can join neighbours into one write.
-	smallFile = 128 << 10
 )
 
 // storing says which of a segment's pages are written.
@@ -218,7 +216,7 @@ func (s *Set) stream(ctx context.Context, buffers chan []byte, file *aio.File, c
 			for at, end := sp.from, min(sp.to, len(data)); at < end; at += limit {
 				writes[half] = append(writes[half], &aio.Op{
 					Kind: aio.Write, File: file, Offset: offset + int64(at), Buffers: [][]byte{data[at:min(at+limit, end)]},
-					Cache: offset == 0 && len(data) <= smallFile,
+					Cache: offset == 0 && len(data) <= durable.SmallFile,
 				})
 			}
 		}

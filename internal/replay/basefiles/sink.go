@@ -47,7 +47,7 @@ func (k sink) Write(ctx context.Context, r *pagestore.Run) error {
 			return nil
 		}
 	}
-	if finished := s.cfg.To.Finished(); len(finished) > 0 && s.flushes.Load() <= 1 {
+	if finished := s.cfg.To.Finished(); len(finished) > 0 && !r.Creates && s.flushes.Load() <= 1 {
 		if _, ok := finished[k.pathOf(r.ForkID, r.Blocks[0])]; ok {
 			return k.writeDiffering(ctx, r)
 		}

@@ -3,12 +3,15 @@ package datafiles
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/replay/pagestore"
+	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/page"
 )
 
@@ -23,20 +26,35 @@ const (
 
 func (d *Dir) Read(ctx context.Context, r *pagestore.Run) error {
 	return d.withFile(d.Locate(r.ForkID, r.Blocks[0]), os.O_RDONLY, func(file *aio.File) error {
-		return d.transfer(ctx, r, aio.Read, file, d.Engine.CombineLimit()/page.Size, readGap)
+		return d.transfer(ctx, r, aio.Read, file, d.Engine.CombineLimit()/page.Size, readGap, false)
 	})
 }
 
 // Write goes through the page cache if the pages are wanted again. A kill can cut a
 // write short there, so without images each carries one page, as the server's does.
 func (d *Dir) Write(ctx context.Context, r *pagestore.Run) error {
-	return d.withFile(d.Locate(r.ForkID, r.Blocks[0]), os.O_RDWR, func(file *aio.File) error {
-		limit := d.Engine.CombineLimit() / page.Size
-		if r.WithoutImages && (!file.Direct() || r.WantedAgain && d.Engine.Config().Direct == aio.DirectAuto) {
+	write := func(file *aio.File) error {
+		limit, cache := d.Engine.CombineLimit()/page.Size, r.WantedAgain || r.Creates && len(r.Pages)*page.Size <= durable.SmallFile
+		if r.WithoutImages && (cache && d.Engine.Config().Direct == aio.DirectAuto || !file.Direct()) {
 			limit = 1
 		}
-		return d.transfer(ctx, r, aio.Write, file, limit, 0)
-	})
+		return d.transfer(ctx, r, aio.Write, file, limit, 0, cache)
+	}
+	path := d.Locate(r.ForkID, r.Blocks[0])
+	if !r.Creates {
+		return d.withFile(path, os.O_RDWR, write)
+	}
+	file, err := d.FS.Create(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = d.FS.MkdirAll(filepath.Dir(path)); err == nil {
+			file, err = d.FS.Create(path)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer d.FS.Touch(path)
+	return errors.Join(write(file), file.Close())
 }
 
 // scratch is what a transfer needs, kept from one to the next.
@@ -48,11 +66,11 @@ type scratch struct {
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // transfer reads or writes a run in combined operations.
-func (d *Dir) transfer(ctx context.Context, r *pagestore.Run, kind aio.Kind, file *aio.File, limit, gap int) (err error) {
+func (d *Dir) transfer(ctx context.Context, r *pagestore.Run, kind aio.Kind, file *aio.File, limit, gap int, cache bool) (err error) {
 	s := scratches.Get().(*scratch)
 	defer scratches.Put(s)
 	s.vectors = s.vectors[:0]
-	full, cache, count := page.Number(d.segmentPages()), r.WantedAgain && kind == aio.Write, 0
+	full, count := page.Number(d.segmentPages()), 0
 	for from, to := range aio.Runs(r.Blocks, limit, gap, full) {
 		first := len(s.vectors)
 		for i := from; i < to; i++ {

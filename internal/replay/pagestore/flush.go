@@ -101,12 +101,15 @@ func (s *Store) quiesce() error { return cmp.Or(s.drainWorkers(), s.drainFlusher
 
 // write hands the dirty ones among some of f's entries to the flushers, in order.
 func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain bool) error {
-	if err := s.materialise(ctx, f); err != nil {
-		return err
-	}
 	entries := s.table.entries
 	s.order = slices.Grow(s.order[:0], len(ids))
 	s.appendDirty(ids)
+	creates := s.fitsOneWrite(f)
+	if creates {
+		f.exists, f.onDisk = true, f.size
+	} else if err := s.materialise(ctx, f); err != nil {
+		return err
+	}
 	full := page.Number(s.cfg.Control.SegmentBlocks)
 	var j *job
 	for _, key := range s.order {
@@ -120,7 +123,7 @@ func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain boo
 		}
 		if j == nil {
 			j = s.flushers.newJob()
-			j.ctx, j.fork, j.wantedAgain, j.withoutImages = ctx, f, wantedAgain, s.tearable
+			j.ctx, j.fork, j.creates, j.wantedAgain, j.withoutImages = ctx, f, creates, wantedAgain, s.tearable
 		}
 		j.pages, e.flags = append(j.pages, s.jobPage(id)), e.flags&^dirty|beingWritten
 	}
@@ -128,6 +131,13 @@ func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain boo
 		return nil
 	}
 	return s.submit(j)
+}
+
+// fitsOneWrite reports whether f is a new fork that one flusher can make from s.order.
+func (s *Store) fitsOneWrite(f *fork) bool {
+	pages := len(s.order)
+	return !f.exists && !s.cfg.Lazy && pages > 0 && pages == int(f.size) && pages <= min(s.flushers.jobPages, int(s.cfg.Control.SegmentBlocks)) &&
+		!slices.ContainsFunc(s.order, func(key uint64) bool { return s.table.entries[int32(key)].frame == noFrame })
 }
 
 // appendDirty appends the dirty ones among a fork's entries to s.order, by their blocks.

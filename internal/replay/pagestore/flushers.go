@@ -16,10 +16,10 @@ const minFlusherBytes = 16 * page.Size
 
 // job is some pages of one segment, in order, to be finished and written.
 type job struct {
-	ctx                        context.Context
-	fork                       *fork // a flusher reads only its key
-	pages                      []jobPage
-	wantedAgain, withoutImages bool // for the Run
+	ctx                                 context.Context
+	fork                                *fork // a flusher reads only its key
+	pages                               []jobPage
+	creates, wantedAgain, withoutImages bool // for the Run
 
 	err error
 }
@@ -90,6 +90,7 @@ func (fl *flusher) carryOut(j *job) (err error) {
 	r := &fl.run
 	r.reset(j.fork.key)
 	r.Spare, r.WantedAgain, r.WithoutImages = (*page.Page)(fl.staging), j.wantedAgain, j.withoutImages
+	r.Creates = j.creates
 	for i := range j.pages {
 		if p := &j.pages[i]; p.page == nil {
 			r.add(p.block, fl.stage(i))

@@ -96,7 +96,12 @@ func (m *memory) Read(_ context.Context, r *Run) error {
 	})
 }
 
-func (m *memory) Write(_ context.Context, r *Run) error {
+func (m *memory) Write(ctx context.Context, r *Run) error {
+	if r.Creates {
+		if err := m.Grow(ctx, r.ForkID, 0, page.Number(len(r.Pages))); err != nil {
+			return err
+		}
+	}
 	return m.each(r, func(held, lent *page.Page) {
 		if *held = *lent; r.Fork == wal.MainFork {
 			m.writes++

@@ -25,7 +25,7 @@ type Source interface {
 // A Sink takes what replay has made. Writes and replacements come from several
 // goroutines, also during other calls, but never for a page that is being cut or dropped.
 type Sink interface {
-	// Write stores a run's pages, which all exist.
+	// Write stores a run's pages, which all exist unless the run creates its fork.
 	Write(ctx context.Context, r *Run) error
 	// Replace may grow a fork to size and write a run in a way that no crash can tear, and
 	// reports whether it did. The run may span segments and is not sorted.
@@ -57,6 +57,7 @@ type Run struct {
 	Pages  []*page.Page
 	Spare  *page.Page // where a read may put the pages in the gaps
 
+	Creates       bool // the fork is absent, and these are all of its pages
 	WantedAgain   bool // replay will probably read these pages soon
 	WithoutImages bool // the WAL would not repair a torn write
 }

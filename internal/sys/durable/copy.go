@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/page"
@@ -14,6 +15,12 @@ import (
 
 // copyDepth is how many reads or writes one CopyFile keeps in flight.
 const copyDepth = 8
+
+// SmallFile is the length up to which a file is best written through the page cache,
+// where the kernel joins neighbours into one write.
+const SmallFile = 256 << 10
+
+var smallBuffers = sync.Pool{New: func() any { return new([SmallFile]byte) }}
 
 // CopyFile copies a file's content over another, which it creates if need be.
 func (d *FS) CopyFile(ctx context.Context, from, to string) error {
@@ -26,15 +33,18 @@ func (d *FS) CopyFile(ctx context.Context, from, to string) error {
 	if err != nil {
 		return err
 	}
-	dst, err := d.Open(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	dst, err := d.Create(to)
 	if err != nil {
 		return err
 	}
 	defer d.Touch(to)
 	whole := size - size%page.Size
+	if size <= SmallFile {
+		whole = 0
+	}
 	err = d.copyPages(ctx, src, dst, whole)
 	if err == nil && whole < size {
-		err = copyTail(ctx, src, dst, whole, size)
+		err = d.copyCached(ctx, src, dst, whole, size)
 	}
 	if errors.Is(err, io.EOF) {
 		err = fmt.Errorf("%s shrank while it was being copied", from)
@@ -90,11 +100,15 @@ func (d *FS) copyPages(ctx context.Context, src, dst *aio.File, size int64) erro
 	return err
 }
 
-func copyTail(ctx context.Context, src, dst *aio.File, from, to int64) error {
-	tail := make([]byte, to-from)
-	if _, err := src.ReadAt(ctx, tail, from); err != nil {
+// copyCached copies at most SmallFile bytes.
+func (d *FS) copyCached(ctx context.Context, src, dst *aio.File, from, to int64) error {
+	buffer := smallBuffers.Get().(*[SmallFile]byte)
+	defer smallBuffers.Put(buffer)
+	op := aio.Op{Kind: aio.Read, File: src, Offset: from, Buffers: [][]byte{buffer[:to-from]}, Cache: true}
+	if _, err := d.engine.Do(ctx, &op); err != nil {
 		return err
 	}
-	_, err := dst.WriteAt(ctx, tail, from)
+	op.Kind, op.File = aio.Write, dst
+	_, err := d.engine.Do(ctx, &op)
 	return err
 }

@@ -62,11 +62,24 @@ func (d *FS) Open(path string, flag int) (*aio.File, error) {
 		return nil, err
 	}
 	d.Touch(path)
-	if err := errors.Join(inheritOwner(path), os.Chmod(path, d.fileMode)); err != nil {
+	info, err := f.Stat()
+	if err == nil && info.Mode().Perm() != d.fileMode {
+		err = os.Chmod(path, d.fileMode)
+	}
+	if err := errors.Join(err, inheritOwner(path)); err != nil {
 		f.Close()
 		return nil, err
 	}
 	return f, nil
+}
+
+// Create is Open for writing a file anew, and is quicker if there is none yet.
+func (d *FS) Create(path string) (*aio.File, error) {
+	f, err := d.Open(path, os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	if errors.Is(err, fs.ErrExist) {
+		return d.Open(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	}
+	return f, err
 }
 
 // OpenScratch opens or creates a file for reading and writing, which Sync passes over.

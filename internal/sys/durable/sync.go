@@ -17,6 +17,9 @@ import (
 // syncDepth is how many files are open and being synced at once.
 const syncDepth = 16
 
+// manyFiles is the number of files from which Sync first has the kernel write them all.
+const manyFiles = 200
+
 // Touch remembers that a file or directory was written, so that Sync covers
 // it and the directory that holds it. Call it once the writes have finished.
 func (d *FS) Touch(path string) { d.remember(path, filepath.Dir(path)) }
@@ -50,6 +53,9 @@ func (d *FS) Sync(ctx context.Context) error {
 	clear(d.unsynced)
 	d.mu.Unlock()
 
+	if len(paths) >= manyFiles {
+		writeBack(paths[len(paths)/2])
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(syncDepth)
 	for _, path := range paths {

@@ -53,3 +53,12 @@ func (d *FS) syncFileSystem(ctx context.Context, path string, done map[uint64]bo
 	// before an interceptor, which can tell it from others by O_DIRECTORY.
 	return d.syncOpened(ctx, path, unix.O_DIRECTORY)
 }
+
+// writeBack has the file system of a path write what it holds, in few and large writes
+// and with one commit. That only saves time: each file's own sync reports its failure.
+func writeBack(path string) {
+	if f, err := os.Open(path); err == nil {
+		_ = unix.Syncfs(int(f.Fd()))
+		f.Close()
+	}
+}

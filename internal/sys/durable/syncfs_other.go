@@ -9,3 +9,5 @@ import "context"
 func (d *FS) SyncFileSystems(ctx context.Context, paths ...string) error {
 	return d.syncTrees(ctx, paths)
 }
+
+func writeBack(string) {}
