@@ -56,10 +56,14 @@ func (h heat) timeFields(base entry) []field {
 			return compare(e)
 		}
 	}
+	oneBudget := "" // no column
+	if h.lab.Volume != nil {
+		oneBudget = "One budget"
+	}
 	return []field{
 		report.NewField("ready_seconds", "Ready", report.Seconds, func(e entry) any { return e.ready() }),
 		report.NewField("limit_seconds", "Limit", report.Seconds, func(entry) any { return h.limit() }),
-		measured("one_budget_seconds", "One budget", report.Seconds, h.oneBudget),
+		measured("one_budget_seconds", oneBudget, report.Seconds, h.oneBudget),
 		report.NewField("speedup", "Speed-up", report.Factor,
 			against(func(e entry) any { return report.Ratio(base.ready(), e.ready()) })),
 		report.NewField("difference_seconds", "Difference", report.Seconds,
