@@ -168,9 +168,11 @@ func (f *File) Close() (err error) {
 	p := f.pool
 	p.mu.Lock()
 	f.closed.Store(true)
-	for i := range len(p.buffers) - len(p.idle.unused) {
-		if b := &p.buffers[i]; b.file == f && b.pins == 0 {
-			p.drop(b)
+	for _, buffers := range p.buffers {
+		for i := range buffers {
+			if b := &buffers[i]; b.file == f && b.pins == 0 {
+				p.drop(b)
+			}
 		}
 	}
 	p.mu.Unlock()

@@ -51,13 +51,14 @@ type Pool struct {
 	arena    *aio.Arena
 	pageSize int
 	slack    int // buffers kept free, so that a read finds adjacent memory
-	buffers  []Buffer
+	pages    int
 	reads    sync.Pool    // of *combinedRead, for single pages
 	readers  atomic.Int64 // that look ahead
 	segments segments
 
 	mu      sync.Mutex
-	buckets []*Buffer // a chained hash table of the buffers that belong to a block
+	buffers [][]Buffer // those made so far
+	buckets []*Buffer  // a chained hash table of the buffers that belong to a block
 	idle    replacer
 	memory  memory
 	files   uint64 // opened so far
@@ -79,11 +80,11 @@ func New(e *aio.Engine, c Config) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{engine: e, arena: arena, pageSize: pageSize, buffers: make([]Buffer, n), buckets: make([]*Buffer, 1<<bits.Len(uint(n)))}
+	p := &Pool{engine: e, arena: arena, pageSize: pageSize, pages: n, buckets: make([]*Buffer, 1<<bits.Len(uint(n)))}
 	p.segments.limit, p.segments.open = segmentLimit(), map[segmentName]*segment{}
 	p.reads.New = func() any { return new(combinedRead) }
 	p.memory, p.slack = newMemory(arena.Bytes(), pageSize), min(4*e.CombineLimit()/pageSize, n/16)
-	p.idle.init(p.buffers)
+	p.idle.init(n)
 	return p, nil
 }
 
@@ -94,14 +95,14 @@ func (p *Pool) Engine() *aio.Engine { return p.engine }
 func (p *Pool) PageSize() int { return p.pageSize }
 
 // Pages returns the number of buffers.
-func (p *Pool) Pages() int { return len(p.buffers) }
+func (p *Pool) Pages() int { return p.pages }
 
 // Stats returns the counters since New.
 func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.stats
-	s.Pinned = len(p.buffers) - p.idle.len()
+	s.Pinned = p.pages - p.idle.len()
 	return s
 }
 
@@ -110,7 +111,7 @@ func (p *Pool) Stats() Stats {
 func (p *Pool) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if pinned := len(p.buffers) - p.idle.len(); pinned > 0 {
+	if pinned := p.pages - p.idle.len(); pinned > 0 {
 		return fmt.Errorf("bufpool: closed with %d buffers pinned", pinned)
 	}
 	p.closed = true
@@ -144,16 +145,26 @@ func (p *Pool) assign(f *File, block Block, ahead bool) *Buffer {
 		p.stats.Evictions++
 		p.drop(victim)
 	}
-	b := p.idle.takeFree()
-	if b.pool == nil {
-		b.pool = p
+	if p.idle.free.len == 0 {
+		p.grow()
 	}
+	b := p.idle.takeFree()
 	bucket := p.bucket(f, block)
 	b.file, b.block, b.pins, b.chain, *bucket = f, block, 1, *bucket, b
 	return b
 }
 
-func (p *Pool) scarce() bool { return p.idle.len() <= (len(p.buffers)+3)/4 }
+// grow makes as many buffers again as there are, so that a pool costs little until it is used.
+func (p *Pool) grow() {
+	more := make([]Buffer, min(max(p.pages-p.idle.unmade, 64), p.idle.unmade))
+	for i := range more {
+		more[i].pool = p
+		p.idle.discard(&more[i])
+	}
+	p.buffers, p.idle.unmade = append(p.buffers, more), p.idle.unmade-len(more)
+}
+
+func (p *Pool) scarce() bool { return p.idle.len() <= (p.pages+3)/4 }
 
 // drop parts an unpinned buffer from its block and frees it.
 func (p *Pool) drop(b *Buffer) {

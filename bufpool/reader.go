@@ -22,7 +22,7 @@ func (r *reader) Leave() { r.file.pool.readers.Add(-1) }
 
 func (r *reader) Share() int {
 	p := r.file.pool
-	return len(p.buffers) * 3 / 4 / int(max(p.readers.Load(), 1))
+	return p.pages * 3 / 4 / int(max(p.readers.Load(), 1))
 }
 
 func (r *reader) PinAhead(block Block) (*Buffer, bool, error) { return r.file.pin(block, true) }

@@ -11,7 +11,7 @@ const burstLength = 64
 // that were used once.
 type replacer struct {
 	free, probation, protected list
-	unused                     []Buffer // free too, but their memory has never been touched
+	unmade                     int // buffers that count as free, and that the pool has yet to make
 
 	protectedLimit int
 	clock          uint64 // counts pins
@@ -25,12 +25,11 @@ type usage struct {
 	reused     bool
 }
 
-func (r *replacer) init(buffers []Buffer) {
-	r.protectedLimit = len(buffers) * 3 / 4
-	r.unused = buffers
+func (r *replacer) init(buffers int) {
+	r.protectedLimit, r.unmade = buffers*3/4, buffers
 }
 
-func (r *replacer) freeLen() int { return r.free.len + len(r.unused) }
+func (r *replacer) freeLen() int { return r.free.len + r.unmade }
 
 func (r *replacer) len() int { return r.freeLen() + r.probation.len + r.protected.len }
 
@@ -82,14 +81,10 @@ func (r *replacer) victim(slack int) *Buffer {
 	return nil
 }
 
-// takeFree gives up a buffer that holds nothing. There must be one.
+// takeFree gives up a buffer that holds nothing. There must be one that is made.
 func (r *replacer) takeFree() *Buffer {
 	b := r.free.front
-	if b == nil {
-		b, r.unused = &r.unused[0], r.unused[1:]
-	} else {
-		r.free.remove(b)
-	}
+	r.free.remove(b)
 	b.usage = usage{}
 	return b
 }

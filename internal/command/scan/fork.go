@@ -42,7 +42,7 @@ const lostSegments = 4
 
 func (c *Cluster) openFork(name string, files wal.Relation, kind wal.Fork) (*fork, error) {
 	f := &fork{name: name, dir: c.dir, files: files, kind: kind, special: page.Size}
-	horizon := tablespace.HorizonOf(c.dir, c.dir.DatabasePath(files.Tablespace, files.Database))
+	horizon := c.horizonOf(c.dir.DatabasePath(files.Tablespace, files.Database))
 	options := bufpool.FileOptions{
 		SegmentBlocks: bufpool.Block(c.dir.Control.SegmentBlocks),
 		Verify: func(block bufpool.Block, p []byte) error {
@@ -67,6 +67,15 @@ func (c *Cluster) openFork(name string, files wal.Relation, kind wal.Fork) (*for
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return f, nil
+}
+
+func (c *Cluster) horizonOf(folder string) tablespace.Horizon {
+	horizon, known := c.horizons[folder]
+	if !known {
+		horizon = tablespace.HorizonOf(c.dir, folder)
+		c.horizons[folder] = horizon
+	}
+	return horizon
 }
 
 func blocksIn(bytes int64) bufpool.Block { return bufpool.Block((bytes + page.Size - 1) / page.Size) }

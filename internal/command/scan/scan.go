@@ -74,6 +74,7 @@ type Cluster struct {
 	// alsoCommitted are transactions that count as committed, whatever pg_xact says.
 	alsoCommitted map[wal.XID]bool
 
+	horizons     map[string]tablespace.Horizon // by a database's folder
 	catalogReads readstream.Stats
 	damage       []string // of the catalogs, and missing files
 	noted        map[string]bool
@@ -102,7 +103,7 @@ func newCluster(dir *datadir.Dir, o Options) *Cluster {
 	if o.Warn == nil {
 		o.Warn = func(string, ...any) {}
 	}
-	return &Cluster{dir: dir, options: o, noted: map[string]bool{}, crashed: dir.Control.State != control.ShutDown}
+	return &Cluster{dir: dir, options: o, horizons: map[string]tablespace.Horizon{}, noted: map[string]bool{}, crashed: dir.Control.State != control.ShutDown}
 }
 
 func (c *Cluster) openPool() (err error) {

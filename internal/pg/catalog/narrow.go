@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/tuple"
@@ -55,19 +54,17 @@ func (c *Catalog) readNarrowly(ctx context.Context, table string) bool {
 		return false
 	}
 	links, err := c.readLinks(ctx)
-	family := setOf(found...)
-	links.extend(family, false)
-	if err != nil || c.readRelations(ctx, family) != nil {
+	wanted := setOf(found...)
+	if links.extend(wanted, false); err != nil || c.addDependents(ctx, wanted) != nil {
+		return false
+	}
+	if links.extend(wanted, true); c.readRelations(ctx, wanted) != nil {
 		return false
 	}
 	if slices.ContainsFunc(found, func(oid OID) bool { return c.Relations[oid] == nil || c.Relations[oid].hadChildren }) && !c.allHaveParents(ctx, links) {
 		return false
 	}
-	wanted, err := c.dependents(ctx, family)
-	links.extend(wanted, true)
-	rest := maps.Clone(wanted)
-	maps.DeleteFunc(rest, func(oid OID, _ bool) bool { return family[oid] })
-	return err == nil && c.readRelations(ctx, rest) == nil && c.describe(ctx, wanted) == nil && len(c.Damage) == 0
+	return c.describe(ctx, wanted) == nil && len(c.Damage) == 0
 }
 
 // find returns the relations that a name may stand for.
@@ -132,17 +129,19 @@ func (c *Catalog) allHaveParents(ctx context.Context, all links) bool {
 	}) == nil && whole
 }
 
-// dependents returns tables, which have been read, with their TOAST tables and the indexes of both.
-func (c *Catalog) dependents(ctx context.Context, tables oidSet) (oidSet, error) {
-	all := maps.Clone(tables)
-	for oid := range tables {
-		if rel := c.Relations[oid]; rel != nil && rel.toast != 0 {
-			all[rel.toast] = true
+// addDependents adds to some tables their TOAST tables, and the indexes of both.
+func (c *Catalog) addDependents(ctx context.Context, set oidSet) error {
+	err := c.eachOf(ctx, pgClass, set, func(r *row) {
+		if toast := r.oid("reltoastrelid"); toast != 0 {
+			set[toast] = true
 		}
+	})
+	if err != nil {
+		return err
 	}
-	return all, c.each(ctx, pgIndex, func(r *row) {
-		if all[r.oid("indrelid")] {
-			all[r.oid("indexrelid")] = true
+	return c.each(ctx, pgIndex, func(r *row) {
+		if set[r.oid("indrelid")] {
+			set[r.oid("indexrelid")] = true
 		}
 	})
 }

@@ -146,9 +146,6 @@ func (c *Catalog) readColumns(ctx context.Context, only oidSet) (map[OID][]Colum
 
 // readRelations adds some relations, none of which has been read yet.
 func (c *Catalog) readRelations(ctx context.Context, only oidSet) error {
-	if only != nil && len(only) == 0 {
-		return nil
-	}
 	db := &c.Database
 	shared, err := c.source.readMap(datadir.GlobalTablespace, 0)
 	if err != nil {

@@ -4,7 +4,6 @@ package disk
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"testing"
@@ -85,27 +84,5 @@ func TestFioReadsIntoOurPages(t *testing.T) {
 	clear(memory[place:][:size])
 	if bytes.Count(memory, []byte{0}) != len(memory) {
 		t.Error("fio wrote outside the place")
-	}
-}
-
-// BenchmarkAioAgainstRing gives aio's rate of small direct reads as a share of
-// that of a ring that one thread drives.
-func BenchmarkAioAgainstRing(b *testing.B) {
-	f := filled(b, 1<<30)
-	for name, depth := range map[string]int{"depth=4": 4, "depth=32": 32} {
-		b.Run(name, func(b *testing.B) {
-			var reads [2]int64
-			for b.Loop() {
-				for i, drive := range []func(context.Context, *trial) error{f.driveEngine, f.driveRing} {
-					l := Load{Direct, Random, 8192, depth, Async}
-					t := f.newTrial(l, f.memory.place(l), 0, 200*time.Millisecond)
-					if err := drive(b.Context(), t); err != nil {
-						b.Fatal(err)
-					}
-					reads[i] += t.counted.Load()
-				}
-			}
-			b.ReportMetric(float64(reads[0])/float64(reads[1]), "aio/ring")
-		})
 	}
 }

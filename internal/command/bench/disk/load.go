@@ -90,9 +90,7 @@ func (f *File) measureAt(ctx context.Context, l Load, place int, lead, window ti
 		}
 	}
 	drive := f.driveEngine
-	if l.Driver == Async && l.Cache == Direct && f.ringFailure == nil {
-		drive = f.driveRing
-	} else if l.Driver == Threads {
+	if l.Driver == Threads {
 		drive = f.driveThreads
 		if l.Depth > 1 { // each holds a processor while it reads
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + l.Depth))
@@ -189,8 +187,8 @@ func (f *File) driveThreads(ctx context.Context, t *trial) error {
 	return group.Wait()
 }
 
-// driveEngine replaces, in one batch, all reads that have completed. It waits
-// for the oldest only when none has.
+// driveEngine replaces each read that completes, at once, so that the device has
+// work while the others are seen to. It waits for the oldest only when none has.
 func (f *File) driveEngine(ctx context.Context, t *trial) (err error) {
 	key := engineKey{aio.Auto, aio.DirectOff}
 	if t.Driver == Advice {
@@ -199,34 +197,25 @@ func (f *File) driveEngine(ctx context.Context, t *trial) (err error) {
 		key.direct = aio.DirectOn
 	}
 	e := f.engines[key]
-	var idle, busy []*aio.Op
+	var busy []*aio.Op // oldest first
+	start := func(op *aio.Op) {
+		var ok bool
+		if op.Offset, ok = t.next(); ok && err == nil {
+			e.Submit(ctx, op)
+			busy = append(busy, op)
+		}
+	}
 	for i := range t.Depth {
-		idle = append(idle, &aio.Op{File: e.file, Buffers: [][]byte{t.memory[i*t.Size:][:t.Size]}})
+		start(&aio.Op{File: e.file, Buffers: [][]byte{t.memory[i*t.Size:][:t.Size]}})
 	}
-	for {
-		old := len(busy)
-		for _, op := range idle {
-			var ok bool
-			if op.Offset, ok = t.next(); ok && err == nil {
-				busy = append(busy, op)
-			}
-		}
-		if len(busy) == 0 {
-			return err
-		}
-		e.Submit(ctx, busy[old:]...)
-		if !slices.ContainsFunc(busy, (*aio.Op).Done) {
-			busy[0].Wait() // its outcome is taken below
-		}
-		idle = idle[:0]
-		busy = slices.DeleteFunc(busy, func(op *aio.Op) bool {
-			if !op.Done() {
-				return false
-			}
-			_, failure := op.Wait()
-			err, idle = cmp.Or(err, failure), append(idle, op)
-			t.done()
-			return true
-		})
+	for len(busy) > 0 {
+		i := max(slices.IndexFunc(busy, (*aio.Op).Done), 0)
+		op := busy[i]
+		busy = slices.Delete(busy, i, i+1)
+		_, failure := op.Wait()
+		err = cmp.Or(err, failure)
+		t.done()
+		start(op)
 	}
+	return err
 }

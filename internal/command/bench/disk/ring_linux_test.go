@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,9 +16,7 @@ import (
 )
 
 // driveRing reads directly as fio and PostgreSQL do with io_uring: one thread
-// replaces each read that completes, and waits for the next in the kernel. aio
-// waits in Go's scheduler, which with a few small reads in flight would measure
-// that and not the device.
+// replaces each read that completes, and waits for the next in the kernel.
 func (f *File) driveRing(ctx context.Context, t *trial) (err error) {
 	runtime.LockOSThread() // the kernel completes a read in the thread that started it
 	defer runtime.UnlockOSThread()
@@ -59,4 +59,26 @@ func (f *File) driveRing(ctx context.Context, t *trial) (err error) {
 		start(c.Tag)
 	}
 	return err
+}
+
+// BenchmarkAioAgainstRing gives aio's rate of small direct reads as a share of
+// that of a ring that one thread drives.
+func BenchmarkAioAgainstRing(b *testing.B) {
+	f := filled(b, 1<<30)
+	for name, depth := range map[string]int{"depth=4": 4, "depth=32": 32} {
+		b.Run(name, func(b *testing.B) {
+			var reads [2]int64
+			for b.Loop() {
+				for i, drive := range []func(context.Context, *trial) error{f.driveEngine, f.driveRing} {
+					l := Load{Direct, Random, 8192, depth, Async}
+					t := f.newTrial(l, f.memory.place(l), 0, 200*time.Millisecond)
+					if err := drive(b.Context(), t); err != nil {
+						b.Fatal(err)
+					}
+					reads[i] += t.counted.Load()
+				}
+			}
+			b.ReportMetric(float64(reads[0])/float64(reads[1]), "aio/ring")
+		})
+	}
 }
