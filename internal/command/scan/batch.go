@@ -42,21 +42,27 @@ const (
 	// enough to keep many reads in flight.
 	firstBatch = 1 << 10
 	usualBatch = 1 << 15
+	// A cachedBatch stays in the processor's cache, and shares the work out evenly.
+	cachedBatch = 1 << 12
 )
 
 // pacer chooses the size of the next batch from what the last ones met. It
 // doubles up to usualBatch, and beyond that for as long as the pages are
-// scattered: only then does a larger batch save reads.
+// scattered: only then does a larger batch save reads. It stays at cachedBatch while
+// nothing is waited for and each page gives several rows.
 type pacer struct{ size atomic.Int64 }
 
 func (p *pacer) next() int { return int(max(p.size.Load(), 1)) }
 
 // learn takes note that entries took bytes of tuples, from pages in runs of
 // consecutive blocks, when memory was allowed.
-func (p *pacer) learn(entries, bytes, pages, runs, memory int) {
+func (p *pacer) learn(entries, bytes, pages, runs, memory int, waited bool) {
 	size := 2 * entries
 	if scattered := runs*8 > pages; !scattered {
 		size = min(size, usualBatch)
+	}
+	if !waited && entries <= cachedBatch && entries >= 4*pages {
+		size = min(size, cachedBatch)
 	}
 	fits := memory * 7 / 8 / (entryCost + bytes/entries)
 	p.size.Store(int64(min(size, fits, 1<<entryBits)))
@@ -138,6 +144,7 @@ func (w *indexReader) resolve(entries []entry) error {
 	}
 	w.tuples, w.failures, w.pages, w.runs = w.tuples[:0], w.failures[:0], 0, 0
 	w.sort(entries)
+	waits := w.waits()
 	err := w.fetch(entries)
 	if err == errOverflow {
 		w.stream.Reset()
@@ -148,9 +155,17 @@ func (w *indexReader) resolve(entries []entry) error {
 	} else if err != nil {
 		return err
 	}
-	w.scan.pacer.learn(len(entries), len(w.tuples)+len(w.keys)*len(entries)/len(w.entries), w.pages, w.runs, w.memory)
+	w.scan.pacer.learn(len(entries), len(w.tuples)+len(w.keys)*len(entries)/len(w.entries), w.pages, w.runs, w.memory, w.waits() > waits)
 	w.progress += int64(w.pages)
 	return w.printAll(entries)
+}
+
+// waits counts the times that the reader has waited for the table's pages.
+func (w *indexReader) waits() int64 {
+	if w.stream == nil {
+		return w.reads.Waits
+	}
+	return w.reads.Waits + w.stream.Stats().Waits
 }
 
 // sort fills w.order.

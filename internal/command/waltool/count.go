@@ -50,7 +50,7 @@ func newBatch(filter *Filter) *batch {
 	if filter.allowsAll() {
 		filter = nil
 	}
-	return &batch{filter: filter, index: map[wal.Relation]int32{}, references: make([]reference, 0, 2*batchReferences)}
+	return &batch{filter: filter, index: map[wal.Relation]int32{}}
 }
 
 func (b *batch) add(rec *wal.Record) {

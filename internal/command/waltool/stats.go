@@ -84,9 +84,10 @@ func (l *Log) countAlone(ctx context.Context, h wal.History, start wal.LSN, filt
 
 const (
 	batchReferences = 1 << 16
-	pieceSize       = 32 << 20 // of the WAL that one CPU takes at a time
-	pieceReach      = 20 << 20 // past its last record; a longer one is left to countAlone, so that only one is held
-	maxPieces       = 16       // being counted at once; merging is serial, so more would wait
+	pieceSize       = 32 << 20       // of the WAL that one CPU takes at a time
+	pieceReach      = 20 << 20       // past its last record; a longer one is left to countAlone, so that only one is held
+	pieceReferences = pieceSize / 64 // as many as small records make; untouched room costs nothing
+	maxPieces       = 16             // being counted at once; merging is serial, so more would wait
 )
 
 // piece is a stretch of WAL that is counted apart from the rest.
@@ -131,6 +132,7 @@ func (l *Log) countInParallel(ctx context.Context, h wal.History, origin, start 
 			p, from := &piece{batch: spare, done: make(chan struct{})}, from
 			if spare = nil; p.batch == nil {
 				p.batch = newBatch(filter)
+				p.references = make([]reference, 0, pieceReferences)
 			}
 			queue = append(queue, p)
 			workers.Go(func() {
