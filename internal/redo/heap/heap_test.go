@@ -188,3 +188,20 @@ func BenchmarkPrune(b *testing.B) {
 		})
 	}
 }
+
+// From PostgreSQL 19 on an insertion makes its page worth pruning, unless the rows are frozen.
+func TestInsertionHintsAtPruning(t *testing.T) {
+	for infomask, want := range map[uint16]page.XID{xmaxInvalid: 700, xmaxInvalid | xminFrozen: 0} {
+		tuple := pack(uint16(1), infomask, uint8(24), make([]byte, 5))
+		for _, rec := range []*wal.Record{
+			record(kindInsert, pack(uint16(2), uint8(0)), wal.Block{Data: tuple}),
+			record(kindMultiInsert, pack(uint16(0), uint16(1), uint16(2)), wal.Block{Data: pack(uint16(5), tuple)}),
+		} {
+			p := accounts(t, 1)
+			rec.Version = 19
+			if mustApply(t, new(redo.Env), rec, p); p.PruneXID() != want {
+				t.Errorf("record %#x with infomask %#x leaves the hint %d, want %d", rec.Info, infomask, p.PruneXID(), want)
+			}
+		}
+	}
+}

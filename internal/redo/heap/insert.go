@@ -17,6 +17,9 @@ const (
 
 var errLeftOver = errors.New("the record holds more than the tuples that it counts")
 
+// isFrozen reports whether a logged header is that of a frozen tuple.
+func isFrozen(logged []byte) bool { return le.Uint16(logged[2:])&xminFrozen == xminFrozen }
+
 // applyInsert replays INSERT.
 //
 //	main data:  slot u16, flags u8
@@ -36,7 +39,7 @@ func applyInsert(rec *wal.Record, blk *wal.Block, p *page.Page) error {
 		return err
 	}
 	copy(body, data.Rest())
-	if rec.Version >= 19 && rec.XID.IsNormal() && le.Uint16(logged[2:])&xminFrozen != xminFrozen {
+	if rec.Version >= 19 && rec.XID.IsNormal() && !isFrozen(logged) {
 		markPrunable(p, rec.XID)
 	}
 	if flags&insertClearsVisible != 0 {
@@ -58,6 +61,7 @@ func applyMultiInsert(rec *wal.Record, blk *wal.Block, p *page.Page) error {
 		p.Init(0)
 	}
 	data := redo.Read(blk.Data)
+	frozenRows := false // COPY FREEZE has them without insertSetsFrozen, on a page that it has begun before
 	for i := range count {
 		slot := page.Slot(i + 1)
 		if !isNew {
@@ -74,6 +78,7 @@ func applyMultiInsert(rec *wal.Record, blk *wal.Block, p *page.Page) error {
 			return err
 		}
 		copy(body, rest)
+		frozenRows = frozenRows || i == 0 && isFrozen(logged)
 	}
 	if len(data.Rest()) != 0 {
 		return errLeftOver
@@ -84,7 +89,7 @@ func applyMultiInsert(rec *wal.Record, blk *wal.Block, p *page.Page) error {
 	switch frozen := flags&insertSetsFrozen != 0; {
 	case rec.Version >= 19 && frozen:
 		setAllVisible(p)
-	case rec.Version >= 19:
+	case rec.Version >= 19 && !frozenRows:
 		markPrunable(p, rec.XID)
 	case frozen:
 		p.SetFlags(p.Flags() | page.AllVisible)

@@ -67,6 +67,12 @@ copy frozen from program 'seq {{n 300 900}}' with (freeze);
 commit;
 delete from frozen where id % 200 = 0;
 
+-- COPY inserts 1,000 rows at a time, so its second batch goes on with a page.
+begin;
+create table batches (id int);
+copy batches from program 'seq 1100' with (freeze);
+commit;
+
 -- Vacuum cuts the table short, and it grows again.
 delete from t where ctid >= '({{n 3 9}},0)';
 vacuum t;
