@@ -242,7 +242,7 @@ func (d *destination) finishLaying(ctx context.Context) error {
 	if err := d.fs.Stage(ctx, d.join(signal), nil); err != nil {
 		return err
 	}
-	return d.reach(ctx, stageLaid, d.journal.laid)
+	return d.reach(ctx, stageLaid, d.journal.laid && d.journal.lost == nil)
 }
 
 func (d *destination) choose(ctx context.Context) error {
@@ -252,10 +252,14 @@ func (d *destination) choose(ctx context.Context) error {
 // The methods of basefiles.Destination that the journal answers.
 
 func (d *destination) Path() string                            { return d.path }
-func (d *destination) Laid() bool                              { return d.journal.laid }
+func (d *destination) Laid(path string) bool                   { return d.journal.laid && !d.journal.lost[path] }
 func (d *destination) Finished() map[string]basefiles.Suspects { return d.journal.finished }
 func (d *destination) Merged(ctx context.Context) error {
 	return d.reach(ctx, stageMerged, d.journal.merged)
+}
+
+func (d *destination) Lose(ctx context.Context, path string) error {
+	return d.record(ctx, entry{Lost: path})
 }
 
 func (d *destination) Finish(path string, s basefiles.Suspects) {

@@ -35,6 +35,7 @@ type entry struct {
 	Stage    stage              `json:"stage,omitempty"`
 	File     string             `json:"file,omitempty"` // a main fork's, written whole
 	Suspects basefiles.Suspects `json:"suspects,omitzero"`
+	Lost     string             `json:"lost,omitempty"`    // a file that had gone, and is being made again
 	Claimed  string             `json:"claimed,omitempty"` // a place outside
 	Damage   *Damage            `json:"damage,omitempty"`
 }
@@ -80,6 +81,7 @@ type progress struct {
 	backup                        *pinnedBackup
 	laid, chosen, merged, stopped bool
 	finished                      map[string]basefiles.Suspects // by earlier runs
+	lost                          map[string]bool               // since the last stageLaid
 	files                         int                           // finished by any
 	damage                        Damage
 }
@@ -90,6 +92,13 @@ func (j *journal) add(e entry) {
 		j.backup = e.Backup
 	case e.File != "":
 		j.files++
+	case e.Lost != "":
+		if delete(j.finished, e.Lost); j.lost == nil {
+			j.lost = map[string]bool{}
+		}
+		j.lost[e.Lost] = true
+	case e.Stage == stageLaid:
+		j.lost = nil
 	case e.Claimed != "":
 		j.claimed = append(j.claimed, e.Claimed)
 	case e.Damage != nil:

@@ -48,8 +48,11 @@ const (
 // Destination is the directory that is being made, and what it remembers across runs.
 type Destination interface {
 	Path() string
-	// Laid reports whether Lay has finished in an earlier run.
-	Laid() bool
+	// Laid reports whether the Lay of an earlier run has seen to a file, and finished.
+	Laid(path string) bool
+	// Lose comes before a file that has gone is made again. It takes back, for later
+	// runs too, what Laid and Finished say of it.
+	Lose(ctx context.Context, path string) error
 	// Prepare comes before anything is written for an entry. It returns the permissions
 	// of new directories.
 	Prepare(ctx context.Context, e repo.Entry) (fs.FileMode, error)

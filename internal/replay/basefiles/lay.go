@@ -30,7 +30,6 @@ type layer struct {
 	*Set
 	dirMode fs.FileMode
 	dirs    map[string]bool // that are known to exist
-	relaid  []string        // provisional files that had gone since an earlier Lay, other than main forks
 }
 
 // Lay makes every wanted file. After an earlier run that got past Lay, it leaves alone
@@ -38,15 +37,7 @@ type layer struct {
 func (s *Set) Lay(ctx context.Context) error {
 	l := &layer{Set: s, dirs: map[string]bool{".": true}}
 	want := func(e repo.Entry) (bool, error) { return l.want(ctx, e) }
-	err := errors.Join(s.walk(ctx, want, l.read), context.Cause(ctx))
-	if err != nil {
-		for _, name := range l.relaid { // the next run would take them for sound
-			if failed := os.Remove(l.join(name)); !errors.Is(failed, fs.ErrNotExist) {
-				err = errors.Join(err, failed)
-			}
-		}
-	}
-	return err
+	return errors.Join(s.walk(ctx, want, l.read), context.Cause(ctx))
 }
 
 // placeOf returns the name that a backup's file has until the restore has finished.
@@ -81,19 +72,16 @@ func (l *layer) want(ctx context.Context, e repo.Entry) (bool, error) {
 		return false, nil
 	}
 	_, finished := l.cfg.To.Finished()[e.Path]
-	isMain, there := isRelation && fork == wal.MainFork, false
-	if finished || l.cfg.To.Laid() {
+	isMain := isRelation && fork == wal.MainFork
+	if finished || !isMain && l.cfg.To.Laid(e.Path) {
 		_, err := os.Lstat(l.join(placeOf(e.Path)))
-		if there = err == nil; !there && !errors.Is(err, fs.ErrNotExist) {
+		if !errors.Is(err, fs.ErrNotExist) {
+			l.advance(e.Size)
 			return false, err
 		}
-	}
-	if there && (finished || !isMain) {
-		l.advance(e.Size)
-		return false, nil
-	}
-	if l.cfg.To.Laid() && e.Provisional && !isMain {
-		l.relaid = append(l.relaid, placeOf(e.Path))
+		if err := l.cfg.To.Lose(ctx, e.Path); err != nil {
+			return false, err
+		}
 	}
 	if isRelation && l.cfg.Strategy == Outline {
 		return false, l.create(e, true)
@@ -146,13 +134,9 @@ func (l *layer) read(ctx context.Context, e repo.Entry, content io.Reader) error
 	if l.segmentOf(e) != nil {
 		return l.copySegment(ctx, e, content, nil, storeIf(!l.Discards()))
 	}
-	err := l.withFile(placeOf(e.Path), func(file *aio.File) error {
+	return l.withFile(placeOf(e.Path), func(file *aio.File) error {
 		return l.stream(ctx, l.buffers, file, content, func(chunk) ([]span, error) { return whole, nil })
 	})
-	if err != nil && l.cfg.To.Laid() {
-		err = errors.Join(err, os.Remove(l.join(placeOf(e.Path)))) // or the next run would take it for whole
-	}
-	return err
 }
 
 // segmentOf returns the held segment that an entry is, or nil.
