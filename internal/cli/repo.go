@@ -26,7 +26,7 @@ func addRepoFlags(cmd *cobra.Command) *repoFlags {
 		}
 	}
 	cmd.Flags().Func("repo", "read the backup repository at this `PATH` or s3://BUCKET/PREFIX", set(&f.location))
-	cmd.Flags().Func("stanza", "`NAME` of the pgBackRest stanza or Barman server, where there are several", set(&f.stanza))
+	cmd.Flags().Func("stanza", "`NAME` of the pgBackRest stanza or Barman server, where there are several; wal-g goes by WAL-G's settings", set(&f.stanza))
 	return f
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -84,6 +85,11 @@ func (a *archive) list(ctx context.Context, folder, dir, from string) (files []r
 	if err != nil {
 		return nil, err
 	}
+	if store := a.folders[folder]; len(objects) == 0 && !store.Remote() {
+		if place := store.Locate(dir); leadsNowhere(place) {
+			return nil, &blob.AccessError{Place: place, Err: errors.New("it links to a folder that is not there, and may have the newest WAL: mount that, or remove the link")}
+		}
+	}
 	var subfolders []string
 	for _, o := range objects {
 		name := path.Join(dir, o.Name)
@@ -98,6 +104,12 @@ func (a *archive) list(ctx context.Context, folder, dir, from string) (files []r
 	}
 	inner, err := blob.InParallel(ctx, subfolders, func(ctx context.Context, dir string) ([]repo.WALFile, error) { return a.list(ctx, folder, dir, from) })
 	return append(files, slices.Concat(inner...)...), err
+}
+
+func leadsNowhere(link string) bool {
+	_, notLink := os.Readlink(link)
+	_, err := os.Stat(link)
+	return notLink == nil && err != nil
 }
 
 func (a *archive) describe(folder, name string, o blob.Object) (repo.WALFile, bool) {

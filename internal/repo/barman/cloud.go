@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -91,21 +92,59 @@ func (s *server) openParts(_ context.Context, chain []*stored) (*fileset.Backup,
 }
 
 func (b *stored) partFiles(omit func(path, target string) bool) fileset.Source {
-	// The tars lack pg_wal if it was a link.
-	sources := []fileset.Source{fileset.Of(fileset.File{Entry: repo.Entry{Path: "pg_wal", Mode: fileset.Mode(fs.ModeDir)}})}
-	for _, p := range b.parts {
-		p.Omit = omit
-		sources = append(sources, p.Files)
-	}
 	return func(ctx context.Context, jobs int, yield func(fileset.File) error) error {
 		var labelled atomic.Bool // the postgres method uploads the label twice
-		return fileset.Join(sources...).Map(func(f fileset.File) (fileset.File, bool) {
+		return b.members(omit).Map(func(f fileset.File) (fileset.File, bool) {
 			if f.Path == backup.LabelFile && !f.Mode.IsDir() {
 				return f.Through(b.labelFilter(f.Object)), !labelled.Swap(true)
 			}
 			return f, f.Path != "backup_manifest"
 		}).Whole(b.store.Locate(""), backup.LabelFile, control.Path)(ctx, jobs, yield)
 	}
+}
+
+// members returns the files in the tars. A configuration file from outside the data
+// directory is added last, and replaces one of its name that was inside.
+func (b *stored) members(omit func(path, target string) bool) fileset.Source {
+	return func(ctx context.Context, jobs int, yield func(fileset.File) error) error {
+		// The tars lack pg_wal if it was a link.
+		sources := []fileset.Source{fileset.Of(fileset.File{Entry: repo.Entry{Path: "pg_wal", Mode: fileset.Mode(fs.ModeDir)}})}
+		setAside := make([][]fileset.File, len(b.parts))
+		for i, p := range b.parts {
+			p.Omit = omit
+			sources = append(sources, func(ctx context.Context, jobs int, yield func(fileset.File) error) error {
+				return p.Files(ctx, jobs, func(f fileset.File) error {
+					if f.Mode.IsDir() || !slices.Contains(b.outside, f.Path) || f.Size > repo.MaxMetadataSize || len(setAside[i]) == 2*len(b.outside) {
+						return yield(f)
+					}
+					f, err := inMemory(ctx, f)
+					if err == nil {
+						setAside[i] = append(setAside[i], f)
+					}
+					return err
+				})
+			})
+		}
+		if err := fileset.Join(sources...)(ctx, jobs, yield); err != nil {
+			return err
+		}
+		last := map[string]fileset.File{}
+		for _, f := range slices.Concat(setAside...) {
+			last[f.Path] = f
+		}
+		return fileset.Of(slices.Collect(maps.Values(last))...)(ctx, jobs, yield)
+	}
+}
+
+func inMemory(ctx context.Context, f fileset.File) (fileset.File, error) {
+	content, err := f.Content(ctx)
+	if err != nil {
+		return f, err
+	}
+	defer content.Close()
+	data, err := io.ReadAll(content)
+	f.Stream, f.Open = nil, func(context.Context) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
+	return f, err
 }
 
 func (b *stored) labelFilter(object string) fileset.Filter {

@@ -51,6 +51,12 @@ func TestCloud(t *testing.T) {
 	c := newCluster(t, pgtest.Major(t, 18))
 	s3, archive := startS3(t), c.Archive()
 	space := fill(t, c)
+	// The backup then has two files of this name.
+	outside := pgtest.Dir(t) + "/pg_ident.conf"
+	must(0, os.WriteFile(outside, []byte("# from outside\n"), 0o644))
+	c.Exec("alter system set ident_file = '" + outside + "'")
+	c.Stop()
+	c.Start()
 	must(0, os.Symlink("/etc/ssl/server.crt", c.Path("server.crt")))
 	forms := [][2]string{{"--snappy", "--gzip"}}
 	if pgtest.Soak() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -28,6 +29,8 @@ type info struct {
 	compressed  bool
 	snapshot    bool
 	encryption  string
+	// outside has the names of the configuration files that were not in the data directory.
+	outside []string
 }
 
 // unfinished is false of a backup that only waits for its WAL, which may have come since.
@@ -94,6 +97,11 @@ func parseInfo(id, text string) (info, error) {
 	i.snapshot, i.encryption = f.values["snapshots_info"] != "", f.values["encryption"]
 	if i.Parent = f.values["parent_backup_id"]; i.Parent != "" {
 		i.Type = repo.Incremental
+	}
+	for _, key := range []string{"config_file", "hba_file", "ident_file"} {
+		if file := f.values[key]; !strings.HasPrefix(file, f.values["pgdata"]) {
+			i.outside = append(i.outside, path.Base(file))
+		}
 	}
 	_, listsTablespaces := f.values["tablespaces"]
 	switch {

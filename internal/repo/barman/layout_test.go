@@ -61,10 +61,32 @@ func TestNewestWAL(t *testing.T) {
 	}
 }
 
+func TestNewestWALOnAVolumeThatIsNotMounted(t *testing.T) {
+	root := lay(t, repotest.Files{"wals/" + archived(segment(1)): "one"})
+	must(0, os.Symlink(root+"/volume/streaming", root+"/streaming"))
+	if _, err := repotest.ReadWAL(t.Context(), open(t, root)); err == nil || !strings.Contains(err.Error(), "mount that") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSettingsForS3(t *testing.T) {
+	t.Setenv("AWS_ACCESS_KEY_ID", "key")
+	c := &config{sections: map[string]map[string]string{}}
+	must(0, c.parse("it", []byte("[barman]\naws_region = far\naws_profile = all\n[a]\n[b]\naws_profile = None\n[c]\naws_sse_customer_key = file:///k")))
+	for server, want := range map[string][3]string{"a": {"far", "all", ""}, "b": {"far", "", "key"}} {
+		if s3 := must(c.s3Config(server)); [3]string{s3.Region, s3.Profile, s3.AccessKey} != want {
+			t.Errorf("%s has %q, %q and %q, want %q", server, s3.Region, s3.Profile, s3.AccessKey, want)
+		}
+	}
+	_, err := c.s3Config("c")
+	wantKind(t, err, failure.Unsupported, "aws_sse_customer_key")
+}
+
 func TestWALThatCannotBeRead(t *testing.T) {
 	first := "wals/" + archived(segment(1))
 	for words, files := range map[string]repotest.Files{
 		"xlog.db lists it":     {"wals/xlog.db": segment(1) + "\t9\t1.0\n"},
+		"though xlog.db lists": {"wals/renamed-xlog.db": segment(1) + "\t9\t1.0\n"},
 		"xlog.db says 9":       {"wals/xlog.db": "00000002.history\t9\t1.0\tNone\n", "wals/00000002.history": "1\t0/3"},
 		"as its name says":     {first + ".gz": ""},
 		"is cut short":         {first: "\x1f\x8b"},

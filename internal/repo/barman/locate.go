@@ -73,13 +73,39 @@ func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repo
 	}
 	var remote blob.Store
 	r, err := c.open(name, opt, root, func(url string) (blob.Store, error) {
-		config := blob.S3ConfigFromEnv()
+		config, err := c.s3Config(name)
+		if err != nil {
+			return nil, err
+		}
 		config.Memory = opt.Memory / 2 // for backups, and again for WAL
 		store, err := blob.Open(e, url, config)
 		remote = cmp.Or(remote, store)
 		return store, err
 	})
 	return r, cmp.Or(remote, root), err
+}
+
+// s3Config lays a server's settings over the AWS variables. As in Barman, a profile
+// comes before their keys.
+func (c *config) s3Config(server string) (blob.S3Config, error) {
+	s3, values := blob.S3ConfigFromEnv(), map[string]string{}
+	for _, key := range []string{"aws_profile", "aws_region", "aws_sse_customer_key"} {
+		section := server
+		if _, own := c.sections[server][key]; !own {
+			section = global
+		}
+		var err error
+		if values[key], err = c.get(section, key, map[string]string{"name": server}); err != nil {
+			return s3, failure.Configuration.Mark(err)
+		}
+	}
+	if values["aws_sse_customer_key"] != "" {
+		return s3, failure.Unsupported.Errorf("pgahead cannot do as Barman's setting aws_sse_customer_key asks: pass --repo a mount or a copy of the repository")
+	}
+	if s3.Profile, s3.Region = values["aws_profile"], cmp.Or(values["aws_region"], s3.Region); s3.Profile != "" {
+		s3.AccessKey, s3.SecretKey, s3.SessionToken = "", "", ""
+	}
+	return s3, nil
 }
 
 func choose(place string, names []string, wanted string) (string, error) {

@@ -24,21 +24,38 @@ type promise struct {
 
 // readIndex returns xlog.db by file name. Barman can do without it, and so can this.
 func (a *archive) readIndex(ctx context.Context, from string) (map[string]promise, error) {
-	for _, name := range []string{a.server + "-xlog.db", "xlog.db"} {
-		r, err := a.index.Open(ctx, name, 0, blob.ToEnd)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		defer r.Close()
-		promised, err := parseIndex(r, from)
-		if err == bufio.ErrTooLong || err == errLongIndex {
-			err = repo.Damaged(a.index.Locate(name), "is past the limit for a line or for their number: run barman rebuild-xlogdb")
-		}
-		return promised, err
+	name, err := a.indexName(ctx)
+	if name == "" || err != nil {
+		return nil, err
 	}
-	return nil, nil
+	r, err := a.index.Open(ctx, name, 0, blob.ToEnd)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	promised, err := parseIndex(r, from)
+	if err == bufio.ErrTooLong || err == errLongIndex {
+		err = repo.Damaged(a.index.Locate(name), "is past the limit for a line or for their number: run barman rebuild-xlogdb")
+	}
+	return promised, err
+}
+
+// indexName allows for a copy or a mount whose folder does not bear the server's name. A
+// folder apart from the WAL may have the indexes of other servers.
+func (a *archive) indexName(ctx context.Context) (string, error) {
+	objects, err := a.index.List(ctx, "")
+	objects = slices.DeleteFunc(objects, func(o blob.Object) bool { return !strings.HasSuffix(o.Name, "xlog.db") })
+	for _, name := range []string{a.server + "-xlog.db", "xlog.db"} {
+		if slices.ContainsFunc(objects, func(o blob.Object) bool { return o.Name == name }) {
+			return name, nil
+		}
+	}
+	if len(objects) == 1 && a.index.Locate("") == a.String() {
+		return objects[0].Name, nil
+	}
+	return "", err
 }
 
 var errLongIndex = errors.New("too many lines")

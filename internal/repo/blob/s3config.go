@@ -39,6 +39,7 @@ type S3Config struct {
 	Region string
 	// Without keys, those of the AWS profile, web identity or role are used.
 	AccessKey, SecretKey, SessionToken string
+	Profile                            string // in place of AWS_PROFILE
 	URIStyle                           URIStyle
 	// CAFile has certificates to trust besides the system's.
 	CAFile      string
@@ -200,7 +201,7 @@ func (c S3Config) credentials() (*credentials.Credentials, error) {
 	} else if c.AccessKey != "" || c.SecretKey != "" {
 		return nil, errors.New("only one of the two keys for S3 is set: " + setKeys)
 	}
-	profile := os.Getenv("AWS_PROFILE")
+	profile := cmp.Or(c.Profile, os.Getenv("AWS_PROFILE"))
 	role := os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE")+os.Getenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")+os.Getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI") != ""
 	if profile != "" || !role {
 		// Its error is not shown, since it may quote a line of the file.

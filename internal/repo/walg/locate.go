@@ -16,12 +16,16 @@ import (
 	"github.com/pgahead/pgahead/internal/sys/quote"
 )
 
+// ownStanza asks for WAL-G's settings, in commands that otherwise use no repository. WAL-G
+// itself has no name for a cluster.
+const ownStanza = "wal-g"
+
 // Recognise returns nil for a store that is not a prefix of WAL-G's. The variables always
 // count, and the configuration file if the settings name this very place.
 func Recognise(ctx context.Context, store blob.Store, opt repo.Options) (repo.Repository, error) {
 	if is, err := isRepository(ctx, store); !is || err != nil {
 		return nil, err
-	} else if opt.Stanza != "" {
+	} else if opt.Stanza != "" && opt.Stanza != ownStanza {
 		return nil, failure.Usage.Errorf("%s is WAL-G's, and has one cluster: leave out --stanza", store.Locate(""))
 	}
 	s, unread := settingsFor(store.Locate(""))
@@ -42,7 +46,7 @@ func isRepository(ctx context.Context, store blob.Store) (bool, error) {
 
 // Configured returns the repository that WAL-G's settings name, or nil if they name none.
 func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repository, blob.Store, error) {
-	if opt.Stanza != "" {
+	if opt.Stanza != "" && opt.Stanza != ownStanza {
 		return nil, nil, nil // it is another tool's word
 	}
 	s, err := loadSettings()
@@ -50,7 +54,9 @@ func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repo
 		return nil, nil, failure.Configuration.Errorf("%v. Put that right, or pass --repo", err)
 	}
 	place, err := s.place()
-	if place == "" || err != nil {
+	if place == "" && err == nil && opt.Stanza != "" {
+		return nil, nil, failure.Usage.Errorf("WAL-G's settings name no repository: set WALG_S3_PREFIX, WALG_FILE_PREFIX or WALG_CONFIG_PATH, or pass --repo")
+	} else if place == "" || err != nil {
 		return nil, nil, err
 	} else if s.hasFailover() {
 		return nil, nil, failure.Unsupported.Errorf("the newest WAL may be in WALG_FAILOVER_STORAGES, which pgahead does not read: move it with wal-g st transfer, and then pass --repo")

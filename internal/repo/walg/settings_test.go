@@ -13,6 +13,7 @@ import (
 	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/repotest"
 	"github.com/pgahead/pgahead/internal/sys/failure"
+	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
 
 func configured(t *testing.T) (repo.Repository, error) {
@@ -151,5 +152,17 @@ func TestWhichSettingsCount(t *testing.T) {
 	const want = "AWS_ENDPOINT=https://two.example AWS_S3_FORCE_PATH_STYLE=true WALG_S3_PREFIX=s3://b/p wal-g --config /dev/null wal-fetch %f %p"
 	if got := must(settingsFor("s3://b/p")).restoreCommand("s3://b/p"); got != want {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestCommandsFindTheRepositoryByItsSettings(t *testing.T) {
+	if out := pgtest.Pgahead(t, "wal", "stats", "--stanza", "wal-g"); out.Status != 2 || !strings.Contains(out.Stderr, "WALG_FILE_PREFIX") {
+		t.Errorf("with no settings: %+v", out)
+	}
+	dir := copyFixture(t).dir
+	t.Setenv("WALG_FILE_PREFIX", dir)
+	want := pgtest.Pgahead(t, "wal", "dump", "--limit=3", "--repo", dir)
+	if got := pgtest.Pgahead(t, "wal", "dump", "--limit=3", "--stanza", "wal-g"); got.Status != 0 || got.Stdout == "" || got.Stdout != want.Stdout {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
