@@ -90,6 +90,11 @@ func (r *run) do(outer context.Context) error {
 	default:
 		err = replay.Classify(err)
 	}
+	if err != nil && r.hand != nil {
+		if slot := r.hand.SlotReliedOn(); slot != "" {
+			err = fmt.Errorf("%w\nThe standby cannot open or be promoted until it has streamed again: keep the slot %q on the primary", err, slot)
+		}
+	}
 	return errors.Join(err, r.close(ctx, err))
 }
 

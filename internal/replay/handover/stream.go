@@ -28,6 +28,7 @@ func (h *Handover) OpenPrimary(ctx context.Context, how Streaming) error {
 	cfg := walstream.Config{
 		Conninfo: s.server.String("primary_conninfo"), Slot: s.server.String("primary_slot_name"),
 		DataDir: d.Data.Path, Version: d.Control.Version, SystemID: d.Control.SystemID, SegmentSize: d.Control.SegmentSize, Timeline: d.Control.Copy.Timeline,
+		Replayed: d.Control.MinRecoveryPoint, ReplayedOn: d.Control.MinRecoveryTimeline,
 		Engine: how.Engine, FS: d.FS, Memory: how.Memory, Follow: how.Follow, Provisional: how.Provisional,
 	}
 	switch {
@@ -59,6 +60,15 @@ func (h *Handover) Passed(c *walcursor.Cursor) error {
 		h.Sources.Primary.Forget(oldest)
 	}
 	return err
+}
+
+// SlotReliedOn names the primary's slot if the directory cannot become consistent
+// without the WAL that it holds, or returns "".
+func (h *Handover) SlotReliedOn() string {
+	if h.Sources.Primary == nil || !h.wrote {
+		return ""
+	}
+	return h.Sources.Primary.Relies(h.Current.Redo)
 }
 
 // KeepStreamed puts all that the cursor has read from the primary in pg_wal.

@@ -72,7 +72,7 @@ func (c *Cursor) LastFetch() string {
 // Shortfall says why a cursor that streams has not caught up with the primary, if so.
 func (c *Cursor) Shortfall() error {
 	if primary := c.start.sources.Primary; primary != nil && c.Stop == AtEnd {
-		return primary.Shortfall(c.start.Log.History, c.reader.Tail())
+		return primary.Shortfall(c.start.Log.History, c.reader.Tail(), c.req.Latest)
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/internal/sys/lazyre"
 )
 
@@ -77,9 +78,45 @@ var ignoredKeywords = []string{
 
 var tlsVersions = map[string]uint16{"tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13}
 
-// config returns what a server in dataDir would connect with. The database also
-// picks the line of the password file.
-func (c conninfo) config(dataDir, database string) (*pgconn.Config, error) {
+// connect tries the hosts in turn. pgconn would do so with the password that the
+// password file has for the first, and show it to the others.
+func (c conninfo) connect(ctx context.Context, dataDir, database string, replication bool) (*pgconn.PgConn, error) {
+	c = c.in(dataDir).with("dbname", database)
+	cfg, err := c.config()
+	if err != nil {
+		return nil, failure.Configuration.Mark(err)
+	}
+	if replication {
+		cfg.RuntimeParams["replication"] = "true"
+	}
+	var errs []error
+	for ways := waysOf(cfg); len(ways) > 0; {
+		first, n := ways[0], 1
+		for n < len(ways) && ways[n].Host == first.Host && ways[n].Port == first.Port {
+			n++
+		}
+		own, err := c.with("host", first.Host).with("port", fmt.Sprint(first.Port)).parse()
+		if err != nil {
+			return nil, failure.Configuration.Mark(err)
+		}
+		one := cfg.Copy()
+		one.Host, one.Port, one.TLSConfig, one.Fallbacks, one.Password = first.Host, first.Port, first.TLSConfig, ways[1:n], own.Password
+		conn, err := pgconn.ConnectConfig(ctx, one)
+		if err == nil {
+			return conn, nil
+		}
+		errs, ways = append(errs, err), ways[n:]
+	}
+	return nil, errors.Join(errs...)
+}
+
+// waysOf lists the hosts, each once for each kind of encryption that it may be tried with.
+func waysOf(cfg *pgconn.Config) []*pgconn.FallbackConfig {
+	return append([]*pgconn.FallbackConfig{{Host: cfg.Host, Port: cfg.Port, TLSConfig: cfg.TLSConfig}}, cfg.Fallbacks...)
+}
+
+// in returns what the string means to a server in dataDir.
+func (c conninfo) in(dataDir string) conninfo {
 	for _, key := range []string{"passfile", "servicefile", "sslcert", "sslkey", "sslrootcert"} {
 		if path := c.get(key); path != "" && !filepath.IsAbs(path) && !(key == "sslrootcert" && path == "system") {
 			c = c.with(key, filepath.Join(dataDir, path))
@@ -88,10 +125,23 @@ func (c conninfo) config(dataDir, database string) (*pgconn.Config, error) {
 	if address := c.get("hostaddr"); address != "" && c.get("host") == "" && !c.isURI() {
 		c = c.with("host", address)
 	}
-	cfg, err := pgconn.ParseConfig(string(c.with("dbname", database)))
+	return c
+}
+
+// parse quotes nothing in its errors that may be a part of a password.
+func (c conninfo) parse() (*pgconn.Config, error) {
+	cfg, err := pgconn.ParseConfig(string(c))
 	if bad, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
-		bad.ConnString = "primary_conninfo" // it may hold a password
+		if bad.ConnString = "primary_conninfo"; strings.Contains(bad.Error(), "failed to parse as") {
+			return nil, errors.New("primary_conninfo is not a connection string: check its quotes and escapes")
+		}
 	}
+	return cfg, err
+}
+
+// config returns what a server would connect with.
+func (c conninfo) config() (*pgconn.Config, error) {
+	cfg, err := c.parse()
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +173,7 @@ func (c conninfo) config(dataDir, database string) (*pgconn.Config, error) {
 // applyKeyword deals with a keyword that pgconn does not know. One that may guard
 // the connection is never passed over.
 func applyKeyword(cfg *pgconn.Config, key, value string) error {
-	hosts := append([]*pgconn.FallbackConfig{{Host: cfg.Host, TLSConfig: cfg.TLSConfig}}, cfg.Fallbacks...)
+	hosts := waysOf(cfg)
 	switch version := tlsVersions[strings.ToLower(value)]; {
 	case value == "", slices.Contains(ignoredKeywords, key), key == "gssencmode" && value != "require":
 	case key == "application_name", key == "options":

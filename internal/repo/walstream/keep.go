@@ -22,9 +22,20 @@ func (s *Stream) Forget(before wal.LSN) {
 	defer s.mu.Unlock()
 	for _, seg := range s.spool.segments {
 		if s.endOf(seg) <= before && seg != s.spool.last && (seg.spared || !seg.opened || seg.kept == seg.filled) {
+			if seg.spared {
+				s.forgotten = max(s.forgotten, s.endOf(seg))
+			}
 			s.spool.release(seg)
 		}
 	}
+}
+
+// Relies returns the slot's name if it alone holds WAL after redo that Keep was asked for.
+func (s *Stream) Relies(redo wal.LSN) string {
+	if s.leftOut || s.forgotten > redo {
+		return s.cfg.Slot
+	}
+	return ""
 }
 
 func (s *Stream) endOf(seg *segment) wal.LSN { return seg.start + wal.LSN(s.cfg.SegmentSize) }
@@ -87,7 +98,7 @@ func (s *Stream) Keep(ctx context.Context, end wal.LSN, all bool) (whole []strin
 		}
 	}
 	if all {
-		s.installed = 0
+		s.installed, s.leftOut = 0, false
 	}
 	return whole, fs.Sync(ctx)
 }
@@ -107,7 +118,11 @@ func (s *Stream) planInstalls(end wal.LSN, all bool) (installs []install, err er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, seg := range s.spool.segments {
-		if !seg.opened || seg.start+wal.LSN(seg.kept) >= end || seg.kept == seg.filled || seg.spared && !all {
+		if !seg.opened || seg.start+wal.LSN(seg.kept) >= end || seg.kept == seg.filled {
+			continue
+		}
+		if seg.spared && !all {
+			s.leftOut = true
 			continue
 		}
 		in := install{segment: seg, length: seg.filled}

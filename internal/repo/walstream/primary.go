@@ -80,6 +80,10 @@ func identify(ctx context.Context, conn *pgconn.PgConn, cfg *Config, files map[w
 		return p, fmt.Errorf("its timeline %q and position %q are not understood", system[1], system[2])
 	}
 	last := wal.Timeline(number)
+	// A standby that is streamed from may only be behind for the moment.
+	if last == cfg.ReplayedOn && p.end < cfg.Replayed && conn.ParameterStatus("in_hot_standby") != "on" {
+		return p, failure.Inconsistent.Errorf("its WAL ends at %s, and this standby has already replayed to %s, so it has lost WAL or is an older copy: correct primary_conninfo, or make the standby anew", p.end, cfg.Replayed)
+	}
 	p.files = map[wal.Timeline][]byte{}
 	maps.Copy(p.files, files)
 	for tli := last; tli >= max(2, min(cfg.Timeline, last)); tli-- {

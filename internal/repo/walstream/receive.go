@@ -112,12 +112,7 @@ func errPrimary(err error) error {
 
 // connect opens a connection, and notes where the primary stands.
 func (s *Stream) connect(ctx context.Context) (*pgconn.PgConn, error) {
-	config, err := conninfo(s.cfg.Conninfo).config(s.cfg.DataDir, "replication")
-	if err != nil {
-		return nil, failure.Configuration.Mark(err)
-	}
-	config.RuntimeParams["replication"] = "true"
-	conn, err := pgconn.ConnectConfig(ctx, config)
+	conn, err := conninfo(s.cfg.Conninfo).connect(ctx, s.cfg.DataDir, "replication", true)
 	if err != nil {
 		return nil, err
 	}

@@ -24,8 +24,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/sys/durable"
@@ -46,6 +44,9 @@ type Config struct {
 	SystemID    uint64
 	SegmentSize wal.SegmentSize
 	Timeline    wal.Timeline // the standby's
+	// Replayed is how far the standby's data has got, on ReplayedOn.
+	Replayed   wal.LSN
+	ReplayedOn wal.Timeline
 
 	Engine *aio.Engine
 	FS     *durable.FS
@@ -66,6 +67,10 @@ type Stream struct {
 	floors    map[segmentID]int // how much of a segment pg_wal had before
 	installed int               // whole segments, since all were last kept
 	refreshed time.Time
+	// forgotten is the end of the last segment that was dropped unwritten, and
+	// leftOut says that Keep has passed over one since it last kept all.
+	forgotten wal.LSN
+	leftOut   bool
 
 	arrived, consumed chan struct{} // wake the reader and the receiver
 
@@ -275,8 +280,8 @@ func (s *Stream) Refresh(ctx context.Context) {
 }
 
 // Shortfall says why a reader of a history that has stopped at tail has not
-// caught up, or returns nil.
-func (s *Stream) Shortfall(h wal.History, tail wal.Tail) error {
+// caught up, or returns nil. latest says that it follows new timelines.
+func (s *Stream) Shortfall(h wal.History, tail wal.Tail, latest bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	last := h[len(h)-1]
@@ -284,21 +289,28 @@ func (s *Stream) Shortfall(h wal.History, tail wal.Tail) error {
 		return failure.Inconsistent.Errorf("the primary is on timeline %d, which does not descend from this standby's timeline %d: correct primary_conninfo or recovery_target_timeline, or use pg_rewind",
 			s.primary.timeline(), last.Timeline)
 	}
+	var atGoal error
 	goal := s.primary.leaves(last.Timeline)
-	if goal == never {
+	switch {
+	case goal == never:
 		goal = s.goal
+	case !latest:
+		atGoal = failure.Inconsistent.Errorf("the primary has gone on to timeline %d, and this standby stays on timeline %d, which ends at %s: set recovery_target_timeline to latest",
+			s.primary.timeline(), last.Timeline, goal)
+	case !s.cfg.Follow:
+		atGoal = failure.Inconsistent.Errorf("the primary has gone on to timeline %d just now: run again", s.primary.timeline())
 	}
 	cut := tail.Cause == wal.CauseShort || tail.Cause == wal.CauseMissing
 	switch {
-	case !s.cfg.Follow && tail.End >= goal:
-		return nil
+	case tail.End >= goal && (!s.cfg.Follow || atGoal != nil):
+		return atGoal
 	case s.cfg.SegmentSize.Start(tail.Resume) <= s.removed:
 		return failure.Inconsistent.Errorf("the primary has removed %s, and no archive has supplied it: name one with --archive, --repo or --restore-command, or make the standby anew",
 			s.cfg.SegmentSize.Name(h.At(tail.Resume), tail.Resume))
 	case s.cfg.Follow:
 		return s.trouble
 	case cut && tail.Resume >= walfmt.PageStart(goal) && s.trouble == nil:
-		return nil // the primary has flushed only a part of its last record
+		return atGoal // the primary has flushed only a part of its last record
 	case s.trouble != nil:
 		return fmt.Errorf("the standby has got to %s, and the primary to %s: %w", tail.End, goal, s.trouble)
 	}
@@ -312,13 +324,9 @@ func (s *Stream) Advance(ctx context.Context, to wal.LSN) error {
 		return nil
 	}
 	info := conninfo(s.cfg.Conninfo)
-	config, err := info.config(s.cfg.DataDir, info.database())
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
-	conn, err := pgconn.ConnectConfig(ctx, config)
+	conn, err := info.connect(ctx, s.cfg.DataDir, info.database(), false)
 	if err != nil {
 		return err
 	}

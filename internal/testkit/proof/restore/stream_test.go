@@ -254,6 +254,7 @@ func TestStreamRefusals(t *testing.T) {
 		stranger.DSN("postgres"): "another cluster",
 		"host=" + behind.Socket + " password=hunter2":                     "cannot stream from the primary",
 		"host=" + primary.Socket + " password=hunter2 port=x":             "invalid port",
+		"host=" + primary.Socket + " password=my hunter2 user=me":         "not a connection string",
 		"host=" + primary.Socket + " gssencmode=require":                  "cannot honour gssencmode",
 		primary.DSN("postgres") + "&target_session_attrs=standby":         "target_session_attrs=standby",
 		"host=" + primary.Socket + " user=nobody_at_all password=hunter2": "nobody_at_all",
@@ -263,6 +264,108 @@ func TestStreamRefusals(t *testing.T) {
 		says(t, out, phrase)
 		omits(t, out, "hunter2")
 	}
+
+	// The primary is put back to a copy that the standby has passed.
+	older, ahead := behind.CopyFor(t), behind.CopyFor(t)
+	must(t, os.Remove(older.Path("standby.signal")))
+	older.Start()
+	churn(primary)
+	streamFrom(ahead, primary.DSN("postgres"))
+	catchUp(t, ahead, primary)
+	streamFrom(ahead, older.DSN("postgres"))
+	says(t, refuses(t, ahead, "--stream"), "has already replayed to")
+}
+
+func streamFrom(standby *cluster, conninfo string) {
+	standby.WriteFile("postgresql.auto.conf", "primary_conninfo = '"+conninfo+"'\n")
+}
+
+// The first host is down, the second is a standby, and the third has failed over twice.
+func TestStreamHostsAndTimelines(t *testing.T) {
+	t.Parallel()
+	primary, _, ours := leftBehind(t, pgtest.Newest(t), "wal_keep_size=1GB")
+	primary.Exec("create role copier login replication password 'third'")
+	sibling := ours.CopyFor(t)
+	sibling.Start()
+	caughtUp(sibling, primary)
+	sibling.Exec("alter system reset primary_conninfo", "select pg_reload_conf()")
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	port := listener.Addr().(*net.TCPAddr).Port
+	must(t, listener.Close())
+	for range 2 {
+		primary.Stop()
+		primary.WriteFile("standby.signal", "")
+		primary.WriteFile("pg_hba.conf", "local replication copier password\nlocal all all trust\n")
+		primary.Port = port
+		primary.Start()
+		primary.Exec("select pg_promote()", "checkpoint")
+	}
+	must(t, os.Remove(primary.Path("pg_wal", "00000002.history")))
+	mark(primary, "last")
+
+	ours.WriteFile("passwords", fmt.Sprintf("*:5432:*:copier:first\n*:%d:*:copier:third\n", port))
+	streamFrom(ours, fmt.Sprintf("host=%s,%s,%s port=5432,5432,%d user=copier passfile=passwords target_session_attrs=primary", ours.Socket, sibling.Socket, primary.Socket, port))
+	says(t, fails(t, ours, "inconsistent", "--stream", "--target-timeline=current"), "stays on timeline 1")
+	catchUp(t, ours, primary, "--target-timeline=latest")
+	serves(t, alone(t, ours), "before last")
+}
+
+// A run that has written pages, and not the WAL that its slot holds, is cut short.
+func TestStreamKilled(t *testing.T) {
+	t.Parallel()
+	primary, archive, behind := leftBehind(t, pgtest.Newest(t))
+	behind.Configure(useSlot)
+	for range 4 {
+		churn(primary)
+	}
+	primary.Exec("create table doomed as select 1", "drop table doomed", "checkpoint")
+	held := primary.Value(slotStart)
+
+	failed := behind.CopyFor(t)
+	intercept := func(call aio.Call, do func(aio.Call) (int, error)) (int, error) {
+		if call.Kind == aio.Write && strings.Contains(call.Path, "/base/") {
+			return 0, syscall.EIO
+		}
+		return do(call)
+	}
+	_, err := recovery.Run(t.Context(), recovery.Options{DataDir: failed.Dir, Stream: true, IO: aio.Config{Intercept: intercept}})
+	if err == nil || !strings.Contains(err.Error(), `keep the slot "held"`) {
+		t.Errorf("a failed write gave: %v", err)
+	}
+
+	// The kill comes as soon as pg_control has changed. A run that gets to its restartpoint first is repeated.
+	before, err := control.Read(behind.Dir)
+	must(t, err)
+	var ours *cluster
+	eventually(t, "a kill before the restartpoint", func() bool {
+		ours = behind.CopyFor(t)
+		cmd := pgtest.Command(t, "recover", "-D", ours.Dir, "--stream", "--memory=2MB")
+		must(t, cmd.Start())
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+			if now, err := control.Read(ours.Dir); err == nil && now.MinRecoveryPoint > before.MinRecoveryPoint {
+				break
+			}
+		}
+		must(t, cmd.Process.Kill())
+		_ = cmd.Wait() // which reports the signal
+		now, err := control.Read(ours.Dir)
+		must(t, err)
+		return now.MinRecoveryPoint > before.MinRecoveryPoint && now.Checkpoint == before.Checkpoint
+	})
+	answers(t, primary, slotStart, held)
+
+	primary.SwitchWAL()
+	theirs := alone(t, behind, from(archive))
+	theirs.Open()
+
+	server := ours.CopyFor(t)
+	catchUp(t, ours, primary)
+	opensAs(t, alone(t, ours), theirs)
+	server.Start()
+	caughtUp(server, primary)
+	const rows = "select md5(string_agg(t, '' order by n)) from churn"
+	answers(t, server, rows, primary.Value(rows))
 }
 
 // The follower goes through a lost connection, a restart and a failover of what it streams from.
