@@ -29,7 +29,7 @@ The exit status is 1 if the two leave different bytes.`,
 	}
 	var o restorebench.Options
 	flags := cmd.Flags()
-	flags.Var(namesValue(&o.Cases, restorebench.WholeCluster, restorebench.DroppedTable), "case", "what to restore: cluster, table or both (default cluster)")
+	flags.Var(namesValue(&o.Cases, restorebench.WholeCluster, restorebench.DroppedTable, restorebench.Check), "case", "what to time: cluster, table or check (default cluster)")
 	flags.Var(namesValue(&o.Tools, restorebench.PgBackRest, restorebench.Barman), "tool", "pgbackrest, barman or both (default pgbackrest)")
 	flags.Var(namesValue(&o.Compressions, restorebench.Zstd, restorebench.Gzip), "compress", "zstd, gzip or both (default zstd)")
 	flags.Var(countValue(&o.Scale, 1, 20000), "scale", "the size, in units of 15 MB of data and 40 MB of WAL (default 100)")

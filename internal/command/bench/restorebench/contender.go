@@ -24,6 +24,9 @@ type contender struct {
 func (h *heat) contenders() []contender {
 	peer := h.repository.tool.title + " + PostgreSQL " + h.lab.Installs[0].String() + " tuned"
 	own := strings.Join(append([]string{"pgahead"}, h.flags()...), " ")
+	if h.goal == Check {
+		return []contender{{name: own + " --check", against: own, run: checkByPgahead}, {name: own, run: restoreByPgahead}}
+	}
 	if h.goal == DroppedTable {
 		peer += " + COPY"
 		return []contender{
@@ -43,6 +46,8 @@ func restoreByPgahead(ctx context.Context, t *trial) error {
 	}
 	return t.startServer(ctx)
 }
+
+func checkByPgahead(ctx context.Context, t *trial) error { return t.pgahead(ctx, "restore", "--check") }
 
 func restoreByTool(ctx context.Context, t *trial) error {
 	if err := t.repository.tool.restore(ctx, t, 0); err != nil {

@@ -36,6 +36,7 @@ type Case string
 const (
 	WholeCluster Case = "cluster"
 	DroppedTable Case = "table"
+	Check        Case = "check"
 )
 
 // Options choose the experiment. Each list is swept, and has a default.
@@ -152,7 +153,7 @@ func Run(ctx context.Context, o Options) (*report.Report, error) {
 	}
 	var goals []string
 	for _, c := range o.Cases {
-		goals = append(goals, map[Case]string{WholeCluster: "the server accepts writes", DroppedTable: "a dropped table's rows are out"}[c])
+		goals = append(goals, map[Case]string{WholeCluster: "the server accepts writes", DroppedTable: "a dropped table's rows are out", Check: "the repository is checked"}[c])
 	}
 	e := &experiment{Options: o, lab: lab, report: lab.Report("Restore: time from a cold repository until " + strings.Join(goals, ", or "))}
 	err = lab.Finish(ctx, e.run(ctx))
@@ -168,7 +169,7 @@ func Run(ctx context.Context, o Options) (*report.Report, error) {
 
 func (e *experiment) run(ctx context.Context) error {
 	for _, c := range e.Cases {
-		command := map[Case]string{WholeCluster: "restore", DroppedTable: "scan"}[c]
+		command := map[Case]string{WholeCluster: "restore", DroppedTable: "scan", Check: "restore"}[c]
 		if err := e.lab.Child(ctx, command, append(e.flags(), "--help")...).Check(); err != nil {
 			return err
 		}
