@@ -151,6 +151,7 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	}
 	if cfg.Base != nil {
 		store.Base, store.Sink, store.Lazy = cfg.Base, cfg.Base.Sink(files), cfg.Base.Discards()
+		defer cfg.Base.Stop()
 	}
 	if r.pages, err = pagestore.New(store); err != nil {
 		return report, err

@@ -99,6 +99,7 @@ type Set struct {
 	buffers chan []byte
 	done    atomic.Int64
 	flushes atomic.Int32
+	early   atomic.Pointer[earlyCopy]
 	last    bool // the store's last flush has begun
 
 	mu          sync.Mutex

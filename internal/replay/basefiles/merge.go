@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/redo/effect"
@@ -42,8 +45,11 @@ func storeIf(all bool) storing {
 // Merge writes the held files with the store's changes in them.
 func (s *Set) Merge(ctx context.Context, o *pagestore.Overlay) error {
 	s.flushes.Add(1)
+	if err := s.awaitEarly(nil); err != nil {
+		return err
+	}
 	if !s.Discards() {
-		if err := s.fetch(ctx, func(*segment) bool { return true }, o, storeAll); err != nil {
+		if err := s.fetch(ctx, s.pick(func(*segment) bool { return true }), o, storeAll); err != nil {
 			return err
 		}
 		clear(s.held) // what is left has been reported as damaged
@@ -59,17 +65,22 @@ func (s *Set) Merge(ctx context.Context, o *pagestore.Overlay) error {
 	if s.last {
 		how = storeNone
 	}
-	return s.fetch(ctx, func(g *segment) bool { return needed[g] }, o, how)
+	return s.fetch(ctx, needed, o, how)
 }
 
-// fetch reads some of the held segments from the backup.
-func (s *Set) fetch(ctx context.Context, wanted func(*segment) bool, o *pagestore.Overlay, how storing) error {
-	left := map[*segment]bool{}
+// pick returns some of the held segments.
+func (s *Set) pick(wanted func(*segment) bool) map[*segment]bool {
+	picked := map[*segment]bool{}
 	for _, g := range s.held {
 		if wanted(g) {
-			left[g] = true
+			picked[g] = true
 		}
 	}
+	return picked
+}
+
+// fetch reads held segments from the backup.
+func (s *Set) fetch(ctx context.Context, left map[*segment]bool, o *pagestore.Overlay, how storing) error {
 	if len(left) == 0 {
 		return nil
 	}
@@ -183,50 +194,57 @@ func appendPage(spans []span, i int) []span {
 }
 
 // stream reads content to its end, and writes those parts of each chunk that edit returns.
-// What came before an error is written too, for a caller that keeps damaged files.
+// A chunk is edited and written while the next is read. What came before an error is
+// written too, for a caller that keeps damaged files.
 func (s *Set) stream(ctx context.Context, buffers chan []byte, file *aio.File, content io.Reader, edit func(chunk) ([]span, error)) (err error) {
 	buffer := <-buffers
 	size := len(buffer) / 2
-	var writes [2][]*aio.Op // of each half of the buffer
-	wait := func(half int) (err error) {
-		for _, op := range writes[half] {
-			_, failed := op.Wait()
-			err = cmp.Or(err, failed)
-		}
-		writes[half] = writes[half][:0]
-		return err
-	}
+	var halves [2]errgroup.Group
+	var editing sync.Mutex // taken in the chunks' order
 	defer func() {
-		err = cmp.Or(wait(0), wait(1), err)
+		err = cmp.Or(halves[0].Wait(), halves[1].Wait(), err)
 		buffers <- buffer
 	}()
-	limit := s.cfg.Engine.CombineLimit()
-	for offset, half := int64(0), 0; ; offset, half = offset+int64(size), 1-half {
-		if err := cmp.Or(wait(half), context.Cause(ctx)); err != nil {
+	for offset, half := int64(0), 0; err == nil; offset, half = offset+int64(size), 1-half {
+		if err := cmp.Or(halves[half].Wait(), context.Cause(ctx)); err != nil {
 			return err
 		}
-		data, readErr := fill(content, buffer[half*size:][:size])
-		spans, err := edit(chunk{offset, data})
-		if bad, ok := errors.AsType[*pagestore.PageError](err); ok {
-			return &repo.DamageError{Object: "the backup", Problem: fmt.Sprintf("cannot be replayed: %v", bad)}
-		} else if err != nil {
-			return err
-		}
-		for _, sp := range spans {
-			for at, end := sp.from, min(sp.to, len(data)); at < end; at += limit {
-				writes[half] = append(writes[half], &aio.Op{
-					Kind: aio.Write, File: file, Offset: offset + int64(at), Buffers: [][]byte{data[at:min(at+limit, end)]},
-					Cache: offset == 0 && len(data) <= durable.SmallFile,
-				})
+		c := chunk{offset: offset}
+		c.data, err = fill(content, buffer[half*size:][:size])
+		editing.Lock()
+		halves[half].Go(func() error {
+			spans, err := edit(c)
+			writes := s.writesOf(file, c, spans)
+			editing.Unlock()
+			if bad, ok := errors.AsType[*pagestore.PageError](err); ok {
+				return &repo.DamageError{Object: "the backup", Problem: fmt.Sprintf("cannot be replayed: %v", bad)}
 			}
-		}
-		s.cfg.Engine.Submit(ctx, writes[half]...)
-		if s.advance(int64(len(data))); readErr == io.EOF {
-			return nil
-		} else if readErr != nil {
-			return readErr
+			s.cfg.Engine.Submit(ctx, writes...)
+			for _, op := range writes {
+				_, failed := op.Wait()
+				err = cmp.Or(err, failed)
+			}
+			s.advance(int64(len(c.data)))
+			return err
+		})
+	}
+	if err == io.EOF {
+		return nil
+	}
+	return err
+}
+
+func (s *Set) writesOf(file *aio.File, c chunk, spans []span) (writes []*aio.Op) {
+	limit := s.cfg.Engine.CombineLimit()
+	for _, sp := range spans {
+		for at, end := sp.from, min(sp.to, len(c.data)); at < end; at += limit {
+			writes = append(writes, &aio.Op{
+				Kind: aio.Write, File: file, Offset: c.offset + int64(at), Buffers: [][]byte{c.data[at:min(at+limit, end)]},
+				Cache: c.offset == 0 && len(c.data) <= durable.SmallFile,
+			})
 		}
 	}
+	return writes
 }
 
 // fill is io.ReadFull, but keeps r's own error: only its io.EOF vouches for the bytes.

@@ -47,6 +47,11 @@ func (k sink) Write(ctx context.Context, r *pagestore.Run) error {
 			return nil
 		}
 	}
+	if r.WantedAgain && r.Fork == wal.MainFork { // it goes through the page cache, which direct writes must not meet
+		if err := s.awaitEarly(&r.Relation); err != nil {
+			return err
+		}
+	}
 	if finished := s.cfg.To.Finished(); len(finished) > 0 && !r.Creates && s.flushes.Load() <= 1 {
 		if _, ok := finished[k.pathOf(r.ForkID, r.Blocks[0])]; ok {
 			return k.writeDiffering(ctx, r)
@@ -79,6 +84,9 @@ func (k sink) writeDiffering(ctx context.Context, r *pagestore.Run) error {
 }
 
 func (k sink) Shorten(ctx context.Context, id effect.ForkID, from, to page.Number) error {
+	if err := k.set.awaitEarly(&id.Relation); err != nil {
+		return err
+	}
 	if err := k.Dir.Shorten(ctx, id, from, to); err != nil {
 		return err
 	}
@@ -86,10 +94,16 @@ func (k sink) Shorten(ctx context.Context, id effect.ForkID, from, to page.Numbe
 }
 
 func (k sink) Apply(ctx context.Context, e effect.Effect) error {
-	s := k.set
+	s, only := k.set, &e.Relation
+	if e.Kind == effect.CopyDatabase || e.Kind == effect.DropDatabase {
+		only = nil
+	}
+	if err := s.awaitEarly(only); err != nil {
+		return err
+	}
 	if e.Kind == effect.CopyDatabase {
 		inSource := func(g *segment) bool { return effect.ForkID{Relation: g.relation}.In(e.From) }
-		if err := s.fetch(ctx, inSource, nil, storeHeld); err != nil {
+		if err := s.fetch(ctx, s.pick(inSource), nil, storeHeld); err != nil {
 			return err
 		}
 	}

@@ -13,6 +13,9 @@ import (
 // of their own, as a backup is. The store neither reads nor writes them before a flush.
 type Base interface {
 	Holds(id effect.ForkID, block page.Number) bool
+	// Meanwhile is called now and then between flushes, with the length of the WAL so far
+	// and the pages that wait to be written. It may begin to store pages as they are.
+	Meanwhile(ctx context.Context, replayed int64, changed iter.Seq2[effect.ForkID, page.Number])
 	// Merge begins each flush. It has to pass through o, and store, at least the held
 	// pages that o is waiting for. The flush then writes what o has not seen.
 	Merge(ctx context.Context, o *Overlay) error
@@ -25,6 +28,24 @@ func (s *Store) held(f *fork, block page.Number) bool {
 
 func (s *Store) inBase(f *fork, block page.Number) bool {
 	return s.cfg.Base != nil && s.cfg.Base.Holds(f.key, block)
+}
+
+// changed yields the pages that wait in memory or in the spills, some of them twice.
+func (s *Store) changed(yield func(effect.ForkID, page.Number) bool) {
+	for key, f := range s.forks.byKey {
+		for _, id := range f.entries {
+			if !yield(key, s.table.entries[id].block) {
+				return
+			}
+		}
+		for number, st := range f.stretches {
+			for i, m := range st.marks {
+				if m != 0 && !yield(key, number*s.spills.stretchPages+page.Number(i)) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Overlay lays the store's changes over base pages as they go by, so that both are

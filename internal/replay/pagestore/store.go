@@ -17,6 +17,7 @@
 package pagestore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,7 @@ type Store struct {
 	order    []uint64 // of the pages being written
 	tearable bool     // no image in the WAL would repair a torn write
 	written  int64
+	start    wal.LSN // of the first record
 }
 
 // New starts a store's goroutines. Memory is taken as it is needed.
@@ -134,6 +136,9 @@ func (s *Store) Add(ctx context.Context, rec *wal.Record) error {
 	}
 	if err := s.workers.dispatch(rec.End); err != nil {
 		return err
+	}
+	if s.start = cmp.Or(s.start, rec.LSN); s.cfg.Base != nil {
+		s.cfg.Base.Meanwhile(ctx, int64(rec.End-s.start), s.changed)
 	}
 	return s.writeBehind(ctx)
 }

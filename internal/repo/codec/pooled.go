@@ -74,7 +74,7 @@ func openZstd(r io.Reader) (_ io.ReadCloser, err error) {
 	if ok {
 		err = d.Reset(r)
 	} else {
-		d, err = zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
+		d, err = zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false), zstd.WithDecoderMaxWindow(128<<20))
 	}
 	if err != nil {
 		return nil, err

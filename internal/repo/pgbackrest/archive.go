@@ -210,8 +210,7 @@ func (a *archive) open(ctx context.Context, object string) (io.ReadCloser, error
 			if end != nil {
 				return 0, end
 			}
-			n, err = plain.Read(p)
-			sum.Write(p[:n])
+			n, err = sum.read(plain, p)
 			switch size += n; {
 			case size > maxSegmentSize:
 				end = repo.Damaged(place, "is larger than any segment")

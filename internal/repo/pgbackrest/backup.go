@@ -132,8 +132,7 @@ func (b *backupSet) decodeWhole(e *entry, object string, stored io.Reader, cause
 				plain = failing(err)
 			}
 		}
-		n, err = plain.Read(p)
-		if sum.Write(p[:n]); err != nil {
+		if n, err = sum.read(plain, p); err != nil {
 			err = cause(err)
 		}
 		return n, err

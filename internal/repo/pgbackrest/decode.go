@@ -1,11 +1,11 @@
 package pgbackrest
 
 import (
-	"crypto/sha1"
 	"hash"
 	"io"
 
 	"github.com/pgahead/pgahead/internal/repo/codec"
+	sums "github.com/pgahead/pgahead/internal/sys/checksum"
 )
 
 // An encoding is how plain bytes were turned into stored ones.
@@ -78,7 +78,7 @@ func expect(want digest) checksum {
 	if want == (digest{}) {
 		return checksum{}
 	}
-	return checksum{want, sha1.New()}
+	return checksum{want, sums.NewSHA1()}
 }
 
 func (c checksum) Write(p []byte) (int, error) {
@@ -86,6 +86,21 @@ func (c checksum) Write(p []byte) (int, error) {
 		c.hash.Write(p)
 	}
 	return len(p), nil
+}
+
+// hashedAtOnce is large because a hash may give way to another goroutine, whose decoder
+// then pushes this one's window out of the processor's cache.
+const hashedAtOnce = 1 << 20
+
+// read reads and hashes as much as fits.
+func (c checksum) read(r io.Reader, p []byte) (n int, err error) {
+	for p = p[:min(len(p), hashedAtOnce)]; n < len(p) && err == nil; {
+		var more int
+		more, err = r.Read(p[n:])
+		n += more
+	}
+	c.Write(p[:n])
+	return n, err
 }
 
 func (c checksum) holds() bool { return c.hash == nil || digest(c.hash.Sum(nil)) == c.want }

@@ -3,7 +3,6 @@ package walsource
 import (
 	"bufio"
 	"context"
-	"crypto/sha1"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/repo/codec"
+	"github.com/pgahead/pgahead/internal/sys/checksum"
 	"github.com/pgahead/pgahead/internal/sys/durable"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -124,7 +124,7 @@ func openSegment(ctx context.Context, e *aio.Engine, f File, size wal.SegmentSiz
 	}
 	s := &segmentStream{stream: in, ctx: ctx, source: f, size: size, mayBeShort: f.kind == partial}
 	if f.sha1 != "" {
-		s.sum = sha1.New()
+		s.sum = checksum.NewSHA1()
 		in.Reader = io.TeeReader(in.Reader, s.sum)
 	}
 	return s, nil
