@@ -99,6 +99,7 @@ type Set struct {
 	buffers chan []byte
 	done    atomic.Int64
 	flushes atomic.Int32
+	finish  func(path string, found Suspects) // the Destination's, but for the quiet files
 	early   atomic.Pointer[earlyCopy]
 	last    bool // the store's last flush has begun
 
@@ -144,7 +145,7 @@ func New(cfg Config) (*Set, error) {
 		return nil, err
 	}
 	s := &Set{
-		cfg: cfg, arena: arena, buffers: make(chan []byte, cfg.Jobs),
+		cfg: cfg, finish: cfg.To.Finish, arena: arena, buffers: make(chan []byte, cfg.Jobs),
 		held: map[segmentID]*segment{}, lastSegment: map[wal.Relation]uint32{}, suspects: map[string]Suspects{},
 	}
 	for i := range cfg.Jobs {

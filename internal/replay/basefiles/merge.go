@@ -45,7 +45,7 @@ func storeIf(all bool) storing {
 // Merge writes the held files with the store's changes in them.
 func (s *Set) Merge(ctx context.Context, o *pagestore.Overlay) error {
 	s.flushes.Add(1)
-	if err := s.awaitEarly(nil); err != nil {
+	if err := s.endEarly(); err != nil {
 		return err
 	}
 	if !s.Discards() {
@@ -112,7 +112,7 @@ func (s *Set) walk(ctx context.Context, want func(repo.Entry) (bool, error), rea
 	err := s.cfg.Backup.Walk(ctx, repo.Visitor{Want: want, Read: read, Jobs: s.cfg.Jobs, Damaged: s.cfg.Damaged})
 	if err == nil && ctx.Err() == nil {
 		for path, found := range s.provisional {
-			s.cfg.To.Finish(path, found)
+			s.finish(path, found)
 		}
 	}
 	s.provisional = nil
@@ -168,7 +168,7 @@ func (s *Set) copySegment(ctx context.Context, e repo.Entry, content io.Reader, 
 		if delete(s.held, g.segmentID); e.Provisional {
 			s.provisional[g.path] = found
 		} else {
-			s.cfg.To.Finish(g.path, found)
+			s.finish(g.path, found)
 		}
 	}
 	return err

@@ -67,6 +67,29 @@ func sameBytes(t *testing.T, pg pgtest.Install, seed uint64) {
 
 // TestEachPageIsWrittenOnce has the WAL change every page of a table, cut another
 // and drop a third.
+// The files that a long stretch of WAL has left alone are written early, and may change after all.
+func TestQuietFilesChangeLate(t *testing.T) {
+	s := newSite(t)
+	s.Exec("create table busy as select generate_series(1, 300000) n")
+	for _, name := range []string{"changed", "cut", "dropped", "kept"} {
+		s.Exec("create table " + name + " as select n, repeat('x', 400) pad from generate_series(1, 2000) n")
+	}
+	s.backUp("plain")
+	s.Exec("delete from busy where n % 100 = 0", "select pg_logical_emit_message(false, '', repeat('x', 66 << 20))",
+		"update changed set n = -n where n % 5 = 0", "delete from cut where n > 100", "vacuum cut",
+		"insert into cut select n, 'y' from generate_series(1, 3000) n", "drop table dropped")
+	s.finish()
+	want := s.reference(t, "plain")
+	for _, memory := range []string{"--memory=256MB", "--memory=4MB"} {
+		dir := absent(t)
+		got := restore(t, 0, dir, s.flags(memory)...)
+		if extra := got.IO.Written - treeSize(t, dir); extra < 2<<20 {
+			t.Errorf("%s: only %d bytes were written twice or in vain, so no file was written early", memory, extra)
+		}
+		opensAs(t, dir, want)
+	}
+}
+
 func TestEachPageIsWrittenOnce(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
