@@ -155,9 +155,11 @@ func TestTimelines(t *testing.T) {
 	finish(stray)
 	history, err := os.ReadFile(archive + "/00000002.history")
 	must(t, err)
+	var fork wal.LSN // which PostgreSQL 19 pads with zeros
+	must(t, fork.UnmarshalText([]byte(strings.Fields(string(history))[1])))
 
 	ours := restored(t, late, from(archive))
-	says(t, refuses(t, ours, "--promote"), strings.Fields(string(history))[1], "--target-timeline 1")
+	says(t, refuses(t, ours, "--promote"), fork.String(), "--target-timeline 1")
 	says(t, refuses(t, ours, "--target-timeline", "9"), "00000009.history")
 	recoverIt(t, ours, "--target-timeline", "1")
 	opensAs(t, ours, reference(t, late, from(archive), "recovery_target_timeline=1"))
