@@ -178,9 +178,9 @@ func (req *Request) resolve(ctx context.Context, to *destination, measure bool) 
 	return nil
 }
 
-// survey pins the Choice of a partial restore, unless a run that was interrupted has. It
+// pinChoice settles the Choice of a partial restore, unless a run that was interrupted has. It
 // works in the destination, where WAL that a command takes out of the archive has to stay.
-func (j *job) survey(ctx context.Context) error {
+func (j *job) pinChoice(ctx context.Context) error {
 	to, req := j.to, j.req
 	if req.Database == "" {
 		return nil

@@ -141,7 +141,7 @@ func Run(ctx context.Context, req Request) (Result, error) {
 	j.result.Resumed = to.journal.backup != nil
 	if to.published() {
 		err = j.describePublished()
-	} else if err = j.survey(ctx); err == nil {
+	} else if err = j.pinChoice(ctx); err == nil {
 		err = j.eachBackup(ctx, (*attempt).restore)
 	}
 	if err != nil {

@@ -32,7 +32,7 @@ func (r *Rebuilder) Lengths(ctx context.Context) (Lengths, error) {
 			return Lengths{}, err
 		}
 		r.Note("comparing the files' lengths with the backup " + b.Label + " and the WAL after it")
-		s := &survey{redo: r.End.Checkpoint.Redo, sizes: relset.Sizes{}, fromBackup: true}
+		s := &lengthFollower{redo: r.End.Checkpoint.Redo, sizes: relset.Sizes{}, fromBackup: true}
 		if err = r.run(ctx, &pass{backup: b}, s, s); err == nil {
 			return Lengths{Sizes: s.sizes, Backup: b.Label}, nil
 		} else if ctx.Err() != nil || isFatal(err) {
@@ -45,7 +45,7 @@ func (r *Rebuilder) Lengths(ctx context.Context) (Lengths, error) {
 	} else if r.Repository != nil && first == nil {
 		first = failure.NoBackup.Errorf("%s has no backup from this directory's past", r.Repository)
 	}
-	s := &survey{redo: r.End.Checkpoint.Redo, sizes: relset.Sizes{}}
+	s := &lengthFollower{redo: r.End.Checkpoint.Redo, sizes: relset.Sizes{}}
 	err := r.read(ctx, &pass{source: r.Sources.Local, from: r.oldest(ctx, r.Sources.WithoutArchive(), math.MaxInt)}, s)
 	if err != nil {
 		clear(s.sizes) // a later record may have cut any of them
@@ -53,31 +53,31 @@ func (r *Rebuilder) Lengths(ctx context.Context) (Lengths, error) {
 	return Lengths{Sizes: s.sizes, Failure: cmp.Or(first, err)}, context.Cause(ctx)
 }
 
-// survey follows the lengths through a pass.
-type survey struct {
+// lengthFollower follows the lengths through a pass.
+type lengthFollower struct {
 	redo       wal.LSN
 	sizes      relset.Sizes
 	fromBackup bool
 }
 
-func (s *survey) wants(effect.ForkID, page.Number, page.Number) bool { return false }
+func (s *lengthFollower) wants(effect.ForkID, page.Number, page.Number) bool { return false }
 
-func (s *survey) take(effect.ForkID, page.Number, *page.Page) {}
+func (s *lengthFollower) take(effect.ForkID, page.Number, *page.Page) {}
 
-func (s *survey) start(b *base) {
+func (s *lengthFollower) start(b *base) {
 	for id, length := range b.lengths {
 		s.sizes[id] = int64(length) * page.Size
 	}
 }
 
-func (s *survey) restart(wal.LSN) {
+func (s *lengthFollower) restart(wal.LSN) {
 	if !s.fromBackup {
 		clear(s.sizes)
 	}
 }
 
 // record passes over growth after the checkpoint, which need not be in the files yet.
-func (s *survey) record(rec *wal.Record, ended *xact.Outcome) error {
+func (s *lengthFollower) record(rec *wal.Record, ended *xact.Outcome) error {
 	if rec.LSN < s.redo || len(rec.Blocks) == 0 {
 		s.sizes.Observe(rec, ended)
 	}
