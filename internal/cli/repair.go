@@ -130,7 +130,7 @@ func (o repairOutput) print(w io.Writer) {
 		fmt.Fprintln(w, "VACUUM fills an emptied free space or visibility map again.")
 	}
 	if o.LengthsFrom == "" && !o.named {
-		fmt.Fprintln(w, "Without a backup, a file that is cut short is noticed only if pg_wal names the lost pages.")
+		fmt.Fprintln(w, "Without a backup, a file that is cut short is noticed only if pg_wal or the visibility map names the lost pages.")
 	}
 	if o.Unjudged > 0 {
 		fmt.Fprintf(w, "%s of zeros could not be judged: nothing at hand shows whether they held data.\n", units.Count(o.Unjudged, "page"))

@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,6 +45,9 @@ type findings struct {
 	hopeless []*rebuild.Outcome
 	// unchecked says why the files' lengths could not be checked.
 	unchecked error
+	// unread says that some catalogs could not be read, which are the shared ones or those of unreadNames.
+	unread      bool
+	unreadNames []string
 }
 
 // add takes in some blocks, each by itself.
@@ -77,8 +81,8 @@ func (j *job) find(ctx context.Context, r *rebuild.Rebuilder) (f findings, err e
 		return f, err
 	}
 	j.result.LengthsFrom, f.unchecked = lengths.Backup, lengths.Failure
-	j.findShortFiles(ctx, &f, listing, lengths)
-	return f, context.Cause(ctx)
+	err = j.findShortFiles(ctx, r, &f, listing, lengths)
+	return f, cmp.Or(context.Cause(ctx), err)
 }
 
 func (j *job) findNamed(f *findings) error {
@@ -135,8 +139,9 @@ func (j *job) findBadPages(ctx context.Context, f *findings) error {
 	return nil
 }
 
-// findShortFiles holds the files against the lengths that their history gives, and against the catalogs.
-func (j *job) findShortFiles(ctx context.Context, f *findings, listing *datadir.Listing, lengths rebuild.Lengths) {
+// findShortFiles holds the files against the lengths that their history gives, and against the
+// catalogs and the visibility maps.
+func (j *job) findShortFiles(ctx context.Context, r *rebuild.Rebuilder, f *findings, listing *datadir.Listing, lengths rebuild.Lengths) error {
 	has := map[effect.ForkID]int64{}
 	for _, file := range listing.Files {
 		if id := (effect.ForkID{Relation: file.Relation, Fork: file.Fork}); file.Size > 0 || file.Segment == 0 {
@@ -149,6 +154,9 @@ func (j *job) findShortFiles(ctx context.Context, f *findings, listing *datadir.
 	}
 	missing := func(id effect.ForkID) rebuild.Suspect {
 		return rebuild.Suspect{ForkID: id, End: rebuild.ToEnd, Reason: "the file is missing"}
+	}
+	cutShort := func(id effect.ForkID) rebuild.Suspect {
+		return rebuild.Suspect{ForkID: id, First: page.Number(has[id] / page.Size), End: rebuild.ToEnd, Reason: "the file is cut short"}
 	}
 	names := j.newFinder()
 	defer names.Close()
@@ -168,9 +176,11 @@ func (j *job) findShortFiles(ctx context.Context, f *findings, listing *datadir.
 			f.giveUp(missing(id), rebuild.ErrUnlogged)
 		}
 	})
-	if exact && lengths.Backup == "" && (len(unsound) > 0 || len(sound) == 0) {
+	unread := exact && (len(unsound) > 0 || len(sound) == 0)
+	if unread && lengths.Backup == "" {
 		j.Warn(fmt.Sprintf("some catalogs cannot be read, so a missing file may have gone unnoticed (databases: %q). Run again afterwards, or name a backup with --repo", unsound))
 	}
+	f.unread, f.unreadNames = unread, unsound
 	// A crash leaves the files of an unfinished transaction behind, and anyone may remove
 	// those. A prepared transaction's are not in the catalogs either.
 	prepared, _ := os.ReadDir(j.dir.Join("pg_twophase"))
@@ -181,11 +191,23 @@ func (j *job) findShortFiles(ctx context.Context, f *findings, listing *datadir.
 		case !isLogged(id.Fork) || orphan || id.Fork == wal.MainFork && unlogged(id.Relation):
 		case actual >= size && (there || !exact || sound[id.Relation.Database]): // an empty one may have been dropped
 		case there:
-			f.suspects = append(f.suspects, rebuild.Suspect{
-				ForkID: id, First: page.Number(actual / page.Size), End: rebuild.ToEnd, MayBeUnused: true, Reason: "the file is cut short",
-			})
+			s := cutShort(id)
+			s.MayBeUnused = true
+			f.suspects = append(f.suspects, s)
 		case exact || j.dir.Has(j.dir.DatabasePath(id.Relation.Tablespace, id.Relation.Database)): // a standby's drop of a database may be ahead
 			f.suspects = append(f.suspects, missing(id))
 		}
 	}
+	for id := range has {
+		if _, mapped := has[effect.ForkID{Relation: id.Relation, Fork: wal.VisibilityFork}]; !mapped || id.Fork != wal.MainFork || !owned[id.Relation] {
+			continue
+		}
+		s := cutShort(id)
+		if lost, err := r.HasVisibleFrom(ctx, id.Relation, s.First); err != nil {
+			return err
+		} else if lost {
+			f.suspects = append(f.suspects, s)
+		}
+	}
+	return nil
 }

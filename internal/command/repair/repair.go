@@ -100,6 +100,8 @@ func (j *job) prepare(ctx context.Context) (err error) {
 	switch {
 	case j.dir.Has(backup.LabelFile) || c.BackupStart != 0 || c.BackupEndRequired:
 		return failure.Inconsistent.Errorf("%s is a base backup that is not consistent yet: run pgahead recover --repo on it first", j.dir.Path)
+	case c.State == control.ShutDownInRecovery && c.MinRecoveryPoint == 0 && !j.running:
+		return failure.Inconsistent.Errorf("%s was stopped while it recovered from a crash: start the server and stop it once it is up, then run again", j.dir.Path)
 	case c.State == control.ShutDown || c.State == control.ShutDownInRecovery || j.DryRun:
 		return nil
 	case c.InRecovery() || j.dir.Signalled():
@@ -219,7 +221,7 @@ func (j *job) repair(ctx context.Context, r *rebuild.Rebuilder) (err error) {
 	if err = errors.Join(err, unlock()); err != nil {
 		return err
 	}
-	return j.conclude(ctx, append(outcomes, found.hopeless...), found.unchecked)
+	return j.conclude(ctx, append(outcomes, found.hopeless...), found)
 }
 
 // lock takes the directory, and makes sure that no server has used it since it was opened.
@@ -257,16 +259,18 @@ func (j *job) write(ctx context.Context, r *rebuild.Rebuilder, outcomes []*rebui
 }
 
 // conclude fills in the result, and refuses a run that has done nothing where something is or may be wrong.
-func (j *job) conclude(ctx context.Context, outcomes []*rebuild.Outcome, unchecked error) error {
+func (j *job) conclude(ctx context.Context, outcomes []*rebuild.Outcome, found findings) error {
 	slices.SortStableFunc(outcomes, func(a, b *rebuild.Outcome) int { return cmp.Or(a.Compare(b.ForkID), cmp.Compare(a.First, b.First)) })
 	cause := j.report(ctx, outcomes)
-	switch res := &j.result; {
+	switch res, unchecked := &j.result, found.unchecked; {
 	case len(res.Repaired) == 0 && len(res.Left) > 0:
 		return cmp.Or(failure.KindOf(cause), failure.Refused).Mark(errLeft(res.Left))
 	case unchecked != nil && len(res.Repaired) == 0:
 		return fmt.Errorf("no page is damaged, but a file may be missing or cut short, which cannot be checked: %w", unchecked)
 	case unchecked != nil:
 		j.Warn(fmt.Sprintf("a file that is missing or cut short may have gone unnoticed: %v", unchecked))
+	case found.unread && len(res.Repaired) == 0:
+		return failure.MissingData.Errorf("no page is damaged, but some catalogs cannot be read (databases: %q): pgahead scan --list says why. For a lost pg_filenode.map or directory, restore the cluster from a backup", found.unreadNames)
 	}
 	return nil
 }

@@ -87,7 +87,9 @@ type base struct {
 // follow sees each record from the backup's start on.
 func (b *base) follow(rec *wal.Record) error {
 	if rec.LSN <= b.label.Checkpoint && b.label.Checkpoint < rec.End {
-		if found, ok := checkpointIn(rec); !ok || found.Redo != b.label.Start {
+		// A backup's checkpoint opens a segment, so another copy's may well lie in the same place.
+		found, ok := checkpointIn(rec)
+		if !ok || found.Redo != b.label.Start || b.control.Checkpoint == rec.LSN && !isCopyOf(b.control.Copy, found) {
 			return failure.ForeignWAL.Errorf("it is not the checkpoint of the backup %s, which must be of another copy of the cluster", b.name)
 		}
 	}

@@ -152,21 +152,17 @@ func (r *Rebuilder) compare(ctx context.Context, o *Outcome) error {
 // No record tells of those, but the free space map may send the server there. It also
 // gives a file that ends within a page that whole page.
 func (r *Rebuilder) coverFreeSpace(ctx context.Context, reader *Reader, o *Outcome) error {
-	p, id := new(page.Page), effect.ForkID{Relation: o.Relation, Fork: wal.FreeSpaceFork}
-	if n, err := reader.Read(ctx, o.ForkID, o.First, p); err != nil {
+	if n, err := reader.Read(ctx, o.ForkID, o.First, new(page.Page)); err != nil {
 		return err
 	} else if n > 0 && len(o.slots) == 0 {
 		o.slots = []slot{{}}
 	}
-	loaded, sound := ToEnd, false
+	m := r.newMapReader(o.Relation, wal.FreeSpaceFork)
+	defer m.Close()
 	for block := o.First + page.Number(len(o.slots)); block < ToEnd; block++ {
-		if at := fsm.PageOf(block); at != loaded {
-			if n, err := reader.Read(ctx, id, at, p); n < page.Size {
-				return err
-			}
-			loaded, sound = at, p.Verify(at, r.Dir.Control.Checksums) == nil
-		}
-		if sound && fsm.Recorded(p, block) == fsm.Empty {
+		if err := m.load(ctx, fsm.PageOf(block)); err != nil || !m.exists {
+			return err
+		} else if fsm.Recorded(&m.page, block) == fsm.Empty {
 			o.slots = append(o.slots, make([]slot, int(block+1-o.First)-len(o.slots))...)
 		}
 	}

@@ -25,7 +25,8 @@ type span struct{ first, end page.Number }
 // fork is what a pass knows of the wanted pages of one fork.
 type fork struct {
 	wanted []span // in order, and apart
-	slots  map[page.Number]slot
+	// slots has the pages that are known, and those that are lost but known to have held data.
+	slots map[page.Number]slot
 	// A page without a slot is zeros from zeroFrom on. Before that it is not known, for
 	// the reason in lost.
 	zeroFrom page.Number
@@ -200,7 +201,10 @@ func (g *pages) apply(f *fork, rec *wal.Record, blk *wal.Block) {
 	switch does := effect.On(rec, blk); {
 	case does == effect.Overwrite:
 		s.image, s.lost = rec.LSN, nil
-	case does == effect.None || s.lost != nil:
+	case does == effect.None:
+		return
+	case s.lost != nil:
+		f.slots[blk.Number] = s
 		return
 	default:
 		g.r.spill.read(s, &g.page)
@@ -261,7 +265,7 @@ func (g *pages) copyFork(rec *wal.Record, to *fork, source effect.ForkID) {
 }
 
 // resolve gives an outcome its pages, if the pass knows them all.
-func (g *pages) resolve(o *Outcome) error {
+func (g *pages) resolve(ctx context.Context, o *Outcome) error {
 	f, end := g.forks[o.ForkID], o.End
 	if o.Fork == wal.MainFork && g.unlogged[o.Relation] {
 		return ErrUnlogged
@@ -284,14 +288,21 @@ func (g *pages) resolve(o *Outcome) error {
 	for block := o.First; block < end; block++ {
 		s := f.at(block)
 		if s.lost != nil {
+			if _, heldData := f.slots[block]; heldData && o.MayBeUnused {
+				o.Optional = false
+			}
 			return s.lost
 		} else if s.image == 0 && inBackup {
 			origin = FromBackup
 		}
 		slots, used = append(slots, s), used || s.place != 0
 	}
-	if o.HeldData && !used && origin == FromBackup {
-		return failure.DamagedBackup.Errorf("it is all zeros in the backup %s too: an older backup is needed", g.pass.backup.Label)
+	if origin == FromBackup {
+		if err := g.r.checkBlanks(ctx, o, slots, g.pass.backup.Label); err != nil {
+			return err
+		} else if o.HeldData && !used {
+			return failure.DamagedBackup.Errorf("it is all zeros in the backup %s too: an older backup is needed", g.pass.backup.Label)
+		}
 	}
 	if o.slots, o.Origin = slots, origin; origin == FromBackup {
 		o.Backup = g.pass.backup.Label

@@ -118,7 +118,7 @@ func (r *Rebuilder) readFrom(ctx context.Context, p *pass, from wal.LSN, f follo
 		case passed && rec.LSN >= end.LSN && !end.Open:
 			return reached, nil
 		case !passed && rec.LSN >= end.CheckpointLSN:
-			if own, ok := checkpointIn(rec); !ok || rec.LSN != end.CheckpointLSN || own != end.Checkpoint {
+			if own, ok := checkpointIn(rec); !ok || rec.LSN != end.CheckpointLSN || !isCopyOf(end.Checkpoint, own) {
 				return reached, failure.ForeignWAL.Errorf("the WAL does not have this directory's checkpoint at %s, so it is that of another copy of the cluster: name this one's archive", end.CheckpointLSN)
 			}
 			passed = true
@@ -140,6 +140,13 @@ func (r *Rebuilder) readFrom(ctx context.Context, p *pass, from wal.LSN, f follo
 			r.Progress(int64(reached-p.from), int64(max(reached, end.LSN, end.CheckpointLSN)-p.from))
 		}
 	}
+}
+
+// isCopyOf reports whether pg_control has a record's checkpoint. Between restartpoints a
+// standby moves the next transaction id in there along with each checkpoint that it replays.
+func isCopyOf(stored, logged control.Checkpoint) bool {
+	stored.NextXID = min(stored.NextXID, logged.NextXID)
+	return stored == logged
 }
 
 func checkpointIn(rec *wal.Record) (control.Checkpoint, bool) {

@@ -258,7 +258,7 @@ func (r *Rebuilder) attempt(ctx context.Context, open []*Outcome, p *pass) (left
 	for _, o := range open {
 		err := failed
 		if err == nil {
-			err = pages.resolve(o)
+			err = pages.resolve(ctx, o)
 		}
 		if err == nil {
 			o.Err = nil

@@ -89,8 +89,10 @@ func TestStandby(t *testing.T) {
 		s.rows = s.Value(listRows)
 		replayed := "select pg_last_wal_replay_lsn() >= '" + s.Value("select pg_current_wal_insert_lsn()") + "'"
 		s.SwitchWAL()
-		standby.Start()
+		standby.Start("shared_buffers=128kB") // so that it keeps writing pg_control
 		standby.WaitUntil(replayed)
+		standby.Exec("select count(*) from pg_attribute, lateral (select count(*) from pg_proc) p", listRows)
+		run(t, 0, "repair", standby, s.source("--dry-run")...).repaired(t)
 		standby.Stop()
 		s.Exec("delete from cold", "update hot set v = -1")
 		s.backUp("after")

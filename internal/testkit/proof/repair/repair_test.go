@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 	"github.com/pgahead/pgahead/page"
 )
@@ -32,6 +33,7 @@ func TestStoppedPrimary(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *cluster){
 			"every kind of damage": s.testEveryKind, "sound": s.testSound, "sources": s.testSources, "damaged backup": s.testDamagedBackup,
 			"refusals": s.testRefusals, "running": s.testRunning, "lost catalogs": s.testLostCatalogs,
+			"older than the backup": s.testOlderDamage, "beyond repair": s.testBeyondRepair,
 		} {
 			parallel(t, name, func(t *testing.T) { test(t, s.CopyFor(t)) })
 		}
@@ -154,6 +156,46 @@ func (s *site) testDamagedBackup(t *testing.T, c *cluster) {
 	must(t, os.RemoveAll(filepath.Join(backups, "first")))
 	source[3] = s.archiveFrom(t, second)
 	refuses(t, c, "damaged_backup", source...).says(t, "damaged in the backup second too", "all zeros in the backup second too")
+}
+
+// testOlderDamage has a newest backup that was taken of the damage, and passes every check.
+func (s *site) testOlderDamage(t *testing.T, c *cluster) {
+	backups := copyOf(t, s.backups)
+	second := pgtest.At(t, s.Install, filepath.Join(backups, "second"))
+	remove(t, second, "backup_manifest")
+	for _, each := range []*cluster{c, second} {
+		zero(each, s.files["cold"], 4, 2)
+		each.Resize(s.files["cold"], 9*page.Size)
+	}
+	zero(c, s.files["cold"], 6, 1) // the run has grown since
+	s.flip(second, "cold_pkey", 1)
+	zero(c, s.files["cold_pkey"], 1, 1) // which no map shows to be damage
+	refuses(t, c, "no_backup").says(t, "cut short")
+	run(t, 0, "repair", c, "--repo", backups, "--archive", s.archive).repaired(t, "cold 4 first", "cold 9 first", "cold_pkey 1 first")
+	s.isWhole(t, c)
+}
+
+func (s *site) testBeyondRepair(t *testing.T, c *cluster) {
+	// Another copy of the cluster has had a backup at the very same position.
+	backups := copyOf(t, s.backups)
+	editControl(t, pgtest.At(t, s.Install, filepath.Join(backups, "second")), func(f *control.File) { f.Copy.Time++ })
+	must(t, os.Remove(filepath.Join(backups, "second", "backup_manifest")))
+	s.flip(c, "cold", 1)
+	run(t, 0, "repair", c, "--repo", backups, "--archive", s.archive).repaired(t, "cold 1 first")
+
+	remove(t, c, filepath.Dir(s.files["cold"])+"/pg_filenode.map")
+	refuses(t, c, "missing_data", s.source()...).says(t, "catalogs cannot be read", "postgres")
+
+	// This is what a fast shutdown during crash recovery leaves.
+	editControl(t, c, func(f *control.File) { f.State = control.ShutDownInRecovery })
+	refuses(t, c, "inconsistent", s.source()...).says(t, "while it recovered from a crash")
+}
+
+func editControl(t *testing.T, c *cluster, edit func(*control.File)) {
+	file, err := control.Read(c.Dir)
+	must(t, err)
+	edit(file)
+	c.Patch(control.Path, 0, file.Encode())
 }
 
 // archiveFrom returns a copy of the archive that begins with a backup.
