@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -19,6 +21,9 @@ const (
 	statusRefused = 2 // refused or misused; nothing was changed
 	statusFailed  = 3 // stopped or failed part-way
 )
+
+// statusClosedPipe is what a shell shows for a process that SIGPIPE has ended.
+const statusClosedPipe = 128 + int(syscall.SIGPIPE)
 
 // exitError gives an error its exit status. A command's error that has none
 // counts as failed, since that promises least.
@@ -59,6 +64,8 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 	switch {
 	case err == nil:
 		return statusDone
+	case isClosedOutput(err):
+		return statusClosedPipe
 	case !ran:
 		a.say(red, "error", "%v\nRun '%s --help' for usage.", err, cmd.CommandPath())
 		a.printError(failure.Usage, err)
@@ -78,6 +85,13 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 	}
 	a.printError(cmp.Or(failure.KindOf(datadir.Classify(err)), other), err)
 	return exit.status
+}
+
+// isClosedOutput reports whether the reader of standard output has gone, as head does. Only
+// a command that has temporary files to remove lives to see that.
+func isClosedOutput(err error) bool {
+	write, ok := errors.AsType[*os.PathError](err)
+	return ok && write.Path == os.Stdout.Name() && errors.Is(write, syscall.EPIPE)
 }
 
 // printError prints a failure's object under --json, on one line, since it may

@@ -124,6 +124,7 @@ func TestShop(t *testing.T) {
 		for name, test := range map[string]func(*testing.T){
 			"losses": s.testLosses, "refusals": s.testRefusals, "databases": s.testDatabases, "list": s.testList,
 			"missing files": s.testMissingFiles, "only": s.testOnly, "one database": s.testOneDatabase, "restore's refusals": s.testRestoreRefusals,
+			"closed pipe": s.testClosedPipe,
 		} {
 			parallel(t, name, test)
 		}
@@ -163,6 +164,22 @@ func (s *shop) testRefusals(t *testing.T) {
 	s.refuses(t, "public.cache is unlogged", "-d", "shop", "cache", "--target-name", "calm")
 	s.refuses(t, "newborn", "-d", "shop", "newborn", "--target-name", "calm")
 	s.refuses(t, `no database "shop"`, "-d", "shop", "orders")
+}
+
+func (s *shop) testClosedPipe(t *testing.T) {
+	for _, args := range [][]string{{"scan", "-d", "shop", "orders", "--target-name", "calm"}, {"wal", "transactions"}} {
+		read, write, err := os.Pipe()
+		must(t, err)
+		read.Close()
+		var messages strings.Builder
+		temp, cmd := pgtest.Dir(t), pgtest.Command(t, slices.Concat(args, s.source)...)
+		cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Environ(), "TMPDIR="+temp), write, &messages
+		err = cmd.Run()
+		write.Close()
+		if left, _ := os.ReadDir(temp); cmd.ProcessState.ExitCode() != 141 || strings.Contains(messages.String(), "error") || len(left) > 0 {
+			t.Errorf("%q: %v, and has left %v\n%s", args, err, left, &messages)
+		}
+	}
 }
 
 func (s *shop) testDatabases(t *testing.T) {
