@@ -12,6 +12,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spf13/cobra"
+
+	"github.com/pgahead/pgahead/internal/cli"
 	"github.com/pgahead/pgahead/internal/command/diff/difftest"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
@@ -89,10 +92,25 @@ func TestDeb(t *testing.T) {
 	}
 	run(t, "/", "dpkg", "--root", root, "--log", filepath.Join(admin, "log"), "--force-not-root", "--force-bad-path",
 		"--install", only(t, "../dist/pgahead_*_"+runtime.GOARCH+".deb"))
-	only(t, root+"/usr/share/man/man1/pgahead-recover.1.gz")
+	describes(t, root, cli.Commands())
+	only(t, root+"/usr/share/doc/pgahead/docs/runbook/machine-gone.md")
 	run(t, "/", "bash", "-n", only(t, root+"/usr/share/bash-completion/completions/pgahead"))
 	tellsTheTruth(t, root+"/usr/bin/pgahead")
 	recovers(t, root+"/usr/bin/pgahead")
+}
+
+// describes checks that each command below parent has a man page and is completed.
+func describes(t *testing.T, root string, parent *cobra.Command) {
+	t.Helper()
+	for _, cmd := range parent.Commands() {
+		only(t, root+"/usr/share/man/man1/"+strings.ReplaceAll(cmd.CommandPath(), " ", "-")+".1.gz")
+		words := strings.Fields(parent.CommandPath())
+		words[0] = cobra.ShellCompRequestCmd
+		if offered := run(t, "/", root+"/usr/bin/pgahead", append(words, cmd.Name()[:2])...); !strings.Contains(offered, cmd.Name()+"\t") {
+			t.Errorf("%s is not among the completions:\n%s", cmd.CommandPath(), offered)
+		}
+		describes(t, root, cmd)
+	}
 }
 
 func TestRPM(t *testing.T) {

@@ -9,9 +9,10 @@ maintainer: The pgahead authors
 homepage: https://github.com/pgahead/pgahead
 license: PostgreSQL
 description: |-
-  Recover, check and read PostgreSQL data directories
-  pgahead replays the WAL of a stopped PostgreSQL 15 to 19 cluster in page
-  order, and leaves the same bytes as the server's own recovery.
+  Recover, restore, repair and check PostgreSQL databases
+  pgahead reads the backups of pgBackRest, Barman, WAL-G and pg_basebackup, and
+  replays the WAL of PostgreSQL 15 to 19 to the same bytes as the server would.
+  It also brings back deleted rows and rebuilds damaged pages.
 contents:
   - src: dist/stage/pgahead/pgahead
     dst: /usr/bin/pgahead

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"sync/atomic"
+
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/internal/command/restore"
@@ -49,11 +51,17 @@ func (f *backupFlags) open(a *app, cmd *cobra.Command, io *ioFlags, work string)
 		return nil, refused(restore.Classify(err))
 	}
 	r, bar := &f.replay, a.progress(work, bytesUnit)
+	var lastNote atomic.Value // a second pass over the same backup is no news
+	note := func(text string) {
+		if lastNote.Swap(text) != text {
+			a.notef("%s", quote.Printable(text))
+		}
+	}
 	return &backupSource{repository: opened, bar: bar, Options: restore.Options{
 		Source: restore.Source{Repository: opened.Repository, Remote: opened.Store.Remote(), Archive: r.Archive, RestoreCommand: r.RestoreCommand, Fetches: r.Fetches},
 		Point:  restore.Point{Kind: targetKinds[r.Target.Kind], Value: r.Target.Value, Exclusive: r.Target.Inclusive != nil && !*r.Target.Inclusive, Timeline: r.Timeline},
 		Backup: f.label, AcceptEnd: r.AcceptEnd, Engine: engine, Memory: io.memory, Jobs: io.jobs,
-		Progress: bar.set, Warn: a.warn, Note: func(text string) { a.notef("%s", quote.Printable(text)) },
+		Progress: bar.set, Warn: a.warn, Note: note,
 	}}, nil
 }
 

@@ -79,17 +79,22 @@ func Commands() *cobra.Command {
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "pgahead",
-		Short: "Recover, check and read PostgreSQL data directories",
-		Long: `pgahead replays the WAL of a stopped PostgreSQL 15 to 19 cluster faster than the
-server does, to the same bytes. It also checks, exports, benchmarks and tunes.
+		Short: "Get a PostgreSQL database back: recover, restore, repair and check",
+		Long: `pgahead gets a PostgreSQL 15 to 19 database back after a crash, a lost machine or
+a wrong DELETE. It reads the backups of pgBackRest, Barman, WAL-G and pg_basebackup
+itself, and replays the WAL to the same bytes as the server would.
 
 Exit status:
   0  done, or nothing to do
   1  the check ran and found damage or differences
   2  refused or misused; nothing was changed
   3  stopped or failed part-way; the same command can go on from there`,
-		Example: `  pgahead demo
-  pgahead recover -D "$PGDATA"`,
+		Example: `  pgahead recover -D "$PGDATA"                            # the server crashed
+  pgahead restore -D "$PGDATA" --repo /backups            # the machine is gone
+  pgahead wal transactions --repo /backups --since 12:00  # somebody deleted data
+  pgahead repair -D "$PGDATA" --repo /backups             # a page is damaged
+  pgahead recover -D "$PGDATA" --stream                   # a standby is behind
+  pgahead restore --check --repo /backups --max-age 1h    # prove the backups`,
 		Version:       describeVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -100,6 +105,7 @@ Exit status:
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print no progress or notes, only results, warnings and errors")
 	a.attach(root, "")
+	groupByJob(root)
 	return root
 }
 

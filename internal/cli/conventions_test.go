@@ -68,6 +68,14 @@ func TestVersionAndHelp(t *testing.T) {
 	}
 }
 
+func TestHelpGroupsEveryCommand(t *testing.T) {
+	var stdout strings.Builder
+	Run(t.Context(), []string{"--help"}, &stdout, io.Discard)
+	if help := stdout.String(); !strings.Contains(help, "Get a database back:\n  recover ") || strings.Contains(help, "Additional Commands") {
+		t.Errorf("each command needs a place in jobs:\n%s", help)
+	}
+}
+
 func TestHelpSetsTheIOFlagsApart(t *testing.T) {
 	var stdout strings.Builder
 	Run(t.Context(), []string{"recover", "--help"}, &stdout, io.Discard)

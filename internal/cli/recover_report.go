@@ -107,6 +107,9 @@ func (r recoveryReport) nextStep() string {
 	if len(r.BeforeStart) > 0 {
 		return "The server cannot take over yet: first put right what the warnings name."
 	}
+	if manager, _ := r.dir.Manager(); manager != "" && r.dir.Has(datadir.StandbySignal) {
+		return "Next: start the server, through " + manager + " if that manages this node."
+	}
 	settings, err := conf.Load(r.dir.Path, r.configFile)
 	if err != nil || settings.StartCommand() == "" {
 		return "Next: start the server."

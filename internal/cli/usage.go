@@ -103,6 +103,34 @@ func needsSubcommand(cmd *cobra.Command, args []string) error {
 	return fmt.Errorf("%s needs a subcommand: %s", cmd.Name(), strings.Join(names, ", "))
 }
 
+// jobs are the headings under which help lists the commands.
+var jobs = []struct {
+	title    string
+	commands []string
+}{
+	{"Get a database back:", []string{"recover", "repair", "restore"}},
+	{"Get rows back:", []string{"scan", "wal"}},
+	{"Check backups and clusters:", []string{"backups", "diff", "verify"}},
+	{"Speed a server up, and measure:", []string{"bench", "prefetch", "tune"}},
+	{"Get started:", []string{"completion", "demo", "help"}},
+}
+
+func groupByJob(root *cobra.Command) {
+	for _, job := range jobs {
+		root.AddGroup(&cobra.Group{ID: job.title, Title: job.title})
+		for _, cmd := range root.Commands() {
+			if slices.Contains(job.commands, cmd.Name()) {
+				cmd.GroupID = job.title
+			}
+		}
+		// Cobra adds these two later.
+		if slices.Contains(job.commands, "help") {
+			root.SetHelpCommandGroupID(job.title)
+			root.SetCompletionCommandGroupID(job.title)
+		}
+	}
+}
+
 // ioAnnotation marks a flag that help lists under a heading of its own.
 const ioAnnotation = "io"
 

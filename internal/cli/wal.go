@@ -22,7 +22,7 @@ Nothing is changed.`
 func walCommand(*app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "wal",
-		Short: "List, measure and check WAL",
+		Short: "Find a transaction; list, measure and check WAL",
 		Long: `List, measure and check the WAL of PostgreSQL 15 to 19.
 
 ` + walPathHelp,

@@ -11,12 +11,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgahead/pgahead/internal/pg/datadir"
+	"github.com/pgahead/pgahead/internal/testkit/manual"
 	"github.com/pgahead/pgahead/internal/testkit/pgserver"
 	"github.com/pgahead/pgahead/internal/testkit/pgtest"
 )
@@ -168,6 +170,30 @@ func TestCrashedPatroniLeaderRejoins(t *testing.T) {
 
 	next.exec("insert into t select generate_series(2001, 3000)")
 	old.await("select pg_is_in_recovery() and count(*) = 3000 from t")
+
+	catchUp(t, old, next)
+}
+
+// catchUp follows the runbook's recipe for a standby under Patroni.
+func catchUp(t *testing.T, standby, primary *node) {
+	for _, c := range manual.Read(t, "docs/runbook/standby-behind.md").Under(t, "Patroni")[0].Commands {
+		var want string
+		if strings.HasPrefix(c.Line, "pgahead") {
+			primary.exec("insert into t select generate_series(3001, 4000)")
+			primary.exec("checkpoint")
+			want = "(?s)^Replayed .*through Patroni"
+		}
+		cmd := pgserver.Command(t.Context(), "/bin/sh", "-c", c.Line)
+		cmd.Env = append(cmd.Env, "PGDATA="+standby.data, "PATRONICTL_CONFIG_FILE="+standby.config,
+			"PATH="+filepath.Dir(pgtest.Binary(t))+":"+standby.pg.Bin+":"+os.Getenv("PATH"))
+		if out := pgtest.Capture(t, cmd); out.Status != 0 || !regexp.MustCompile(want).MatchString(out.Stdout) {
+			t.Fatalf("%s: %+v", c.Line, out)
+		}
+		// On a busy machine --wait gives up, with status 0.
+		eventually(t, "the pause", func() bool { return strings.Contains(standby.patroni.output(), "PAUSE:") })
+	}
+	primary.exec("insert into t select generate_series(4001, 5000)")
+	standby.await("select pg_is_in_recovery() and count(*) = 5000 from t")
 }
 
 func stayPrimary(t *testing.T, c *pgtest.Cluster) {

@@ -156,19 +156,23 @@ func (r *reader) command(c *manual.Command, env ...string) {
 	}
 	printed := strings.Split(strings.ReplaceAll(out, r.root, ""), "\n")
 	if *update {
-		c.Output = printed
+		c.Output = slices.DeleteFunc(slices.Clone(printed), func(line string) bool { return strings.HasPrefix(line, "pgahead:") && !hasLike(c.Output, line) })
 	}
 	for _, shown := range c.Output {
-		if !slices.ContainsFunc(printed, func(line string) bool { return shape(line) == shape(shown) }) {
+		if !hasLike(printed, shown) {
 			r.t.Errorf("%s shows\n%s\nbut %q printed what follows; run the test with -update\n%s", r.page.Name, shown, c.Line, out)
 		}
 	}
 }
 
-var figure = regexp.MustCompile(`[0-9A-F]*[0-9][0-9A-F,.:/+-]*( ?([kMGT]?B|[mµ]?s|[mh])\b|m[0-9]+s)?|\b[A-F]{4}\b|\s+`)
+// varying matches what differs from run to run: figures with their units, plurals and the I/O method.
+var varying = regexp.MustCompile(`[0-9A-F]*[0-9][0-9A-F,.:/+-]*( ([kMG]?B|s)\b)?|\b[A-F]{4}\b|s\b|I/O by \w+|\s+`)
 
-// shape leaves a line's words, without the times, sizes and positions that differ from run to run.
-func shape(line string) string { return figure.ReplaceAllString(line, "") }
+// hasLike reports whether one of lines has the same words as line.
+func hasLike(lines []string, line string) bool {
+	words := varying.ReplaceAllString(line, "")
+	return slices.ContainsFunc(lines, func(other string) bool { return varying.ReplaceAllString(other, "") == words })
+}
 
 // container runs the command line of a manifest's container, with its variables.
 func (r *reader) container(manifest string) {
