@@ -89,7 +89,9 @@ func printBackups(w io.Writer, l backups.Listing) {
 		}
 		fmt.Fprintf(w, "Timeline %d can be recovered from %s (%s) to %s (%s).\n", s.Timeline, moment(s.From), s.Start, to, s.End)
 	}
-	if len(l.Spans) == 0 {
+	if l.WALProblem != "" {
+		fmt.Fprintf(w, "What can be recovered is unknown: %s.\n", quote.Printable(l.WALProblem))
+	} else if len(l.Spans) == 0 {
 		fmt.Fprintln(w, "No archived WAL follows any backup, so only a backup that carries its own can be restored. --archive names a folder of WAL.")
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
 	"github.com/pgahead/pgahead/internal/repo"
+	"github.com/pgahead/pgahead/internal/repo/blob"
 	"github.com/pgahead/pgahead/internal/repo/walsource"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -59,11 +60,13 @@ type Listing struct {
 	Backups   []Backup   `json:"backups"`
 	Timelines []Timeline `json:"timelines"`
 	Spans     []Span     `json:"spans"`
+	// WALProblem says why the archive's WAL cannot be read, so that spans are unknown.
+	WALProblem string `json:"wal_problem,omitempty"`
 }
 
 // List describes a repository. folder, if set, has the WAL in place of its own archive.
 func List(ctx context.Context, e *aio.Engine, r repo.Repository, folder string) (Listing, error) {
-	l := Listing{[]Backup{}, []Timeline{}, []Span{}}
+	l := Listing{Backups: []Backup{}, Timelines: []Timeline{}, Spans: []Span{}}
 	all, err := r.Backups(ctx)
 	if err != nil {
 		return l, err
@@ -95,6 +98,11 @@ func List(ctx context.Context, e *aio.Engine, r repo.Repository, folder string) 
 
 func (l *Listing) addArchive(ctx context.Context, e *aio.Engine, folder string, archive repo.Archive, all []repo.Info) (err error) {
 	inv, err := walsource.TakeInventory(ctx, e, folder, archive)
+	if _, unreachable := errors.AsType[*blob.AccessError](inv.Unread); unreachable {
+		return inv.Unread
+	} else if inv.Unread != nil {
+		l.WALProblem = inv.Unread.Error()
+	}
 	if err != nil || inv.SegmentSize == 0 {
 		return err
 	}
@@ -138,8 +146,11 @@ func (l *Listing) addSpans(ctx context.Context, log walcursor.Log, inv walsource
 			continue
 		}
 		end := inv.SegmentSize.Start(b.Start)
-		for inv.Has(h, end) {
-			end += size
+		for more := true; more; {
+			var found bool
+			if found, more = inv.Has(h, end); found {
+				end += size
+			}
 		}
 		if end < whole || end <= h[len(h)-1].Start {
 			continue
@@ -149,6 +160,9 @@ func (l *Listing) addSpans(ctx context.Context, log walcursor.Log, inv walsource
 		for at := end; at > whole && end-at < mostSegments*size && s.To.IsZero(); at -= size {
 			s.To = log.LastCommitIn(ctx, max(at-size, b.Start), min(at+size, end)).UTC()
 		}
-		l.Spans, reached = append(l.Spans, s), end
+		// A format that keeps one archive is asked for it once for each cluster.
+		if reached = end; !slices.Contains(l.Spans, s) {
+			l.Spans = append(l.Spans, s)
+		}
 	}
 }

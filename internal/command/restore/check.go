@@ -7,16 +7,20 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/pgahead/pgahead/internal/pg/backup"
 	"github.com/pgahead/pgahead/internal/replay"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
+	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
+	"github.com/pgahead/pgahead/internal/repo/fileset"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -61,9 +65,9 @@ func Check(ctx context.Context, opt Options, maxAge time.Duration) (v Verdict, e
 		if err != nil {
 			return v, err
 		}
-		c := checker{&v, j, false}
+		c := checker{Verdict: &v, job: j}
 		err = c.judge(j.eachBackup(ctx, c.check))
-		v.TempBytes = max(v.TempBytes, spaceUsed(j.to.path))
+		v.TempBytes = max(v.TempBytes, spaceUsed(j.to.path)+c.unpacked)
 		if first {
 			v.Result = j.result
 			c.checkLaterBackups()
@@ -81,7 +85,9 @@ func Check(ctx context.Context, opt Options, maxAge time.Duration) (v Verdict, e
 		}
 		opt.Backup = older.Label
 	}
-	if len(v.Safe) > 0 && maxAge > 0 && time.Since(v.Safe[0].To) > maxAge {
+	if len(v.Safe)+len(v.Findings) == 0 {
+		v.find(failure.Inconsistent, v.Backup.Label, "the replay ended before the backup was consistent")
+	} else if len(v.Safe) > 0 && maxAge > 0 && time.Since(v.Safe[0].To) > maxAge {
 		v.find(Stale, "", fmt.Sprintf("the last commit that can be recovered is %v old, more than %v: check that WAL is being archived, and that the cluster has committed anything since",
 			time.Since(v.Safe[0].To).Round(time.Second), maxAge))
 	}
@@ -115,11 +121,19 @@ type checker struct {
 	job *job
 	// backupFailed says that an older backup may do better.
 	backupFailed bool
+	// unpacked is what the backup has kept in temporary files of its own.
+	unpacked int64
 }
 
 func (c *checker) check(a *attempt, ctx context.Context) error {
 	c.backupFailed = true
-	if err := a.prepareScratch(ctx, basefiles.Discard, nil); err != nil {
+	err := a.prepareScratch(ctx, basefiles.Discard, nil)
+	if b, ok := a.backup.(fileset.Temp); ok {
+		c.unpacked = max(c.unpacked, b.TempBytes())
+	}
+	if err != nil {
+		return err
+	} else if err := a.checkMapped(); err != nil {
 		return err
 	}
 	cfg := a.replayConfig()
@@ -130,6 +144,11 @@ func (c *checker) check(a *attempt, ctx context.Context) error {
 	} else if report.Flushed {
 		err = cmp.Or(a.findDamage(ctx), err)
 	}
+	if report.Flushed && err == nil {
+		if err := a.checkTablespaces(ctx); err != nil {
+			return err
+		}
+	}
 	sound := report.Flushed && report.Consistent && a.result.Damage.Count() == 0
 	if c.backupFailed = !sound && (report.Flushed || !report.Consistent); sound {
 		c.Safe = append(c.Safe, Span{a.info.Label, report.Timeline, report.BackupDone, report.End, a.info.Ended.UTC(),
@@ -138,6 +157,23 @@ func (c *checker) check(a *attempt, ctx context.Context) error {
 	}
 	if failure.KindOf(err) == failure.DamagedWAL && len(c.Findings) == 0 {
 		return errors.Join(c.judge(err), c.checkRest(ctx, a, report.End))
+	}
+	return err
+}
+
+// checkMapped finds what keeps a restore from linking a tablespace, since a check links none.
+func (a *attempt) checkMapped() error {
+	text, err := os.ReadFile(a.to.join(backup.MapFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	mapped, err := backup.ParseTablespaceMap(text)
+	for _, m := range mapped {
+		if filepath.IsAbs(m.Path) && !slices.ContainsFunc(a.backup.Tablespaces(), func(t backup.Tablespace) bool { return t.OID == m.OID }) {
+			return repo.Damaged("the backup "+a.info.Label, "lacks tablespace %d, which its %s names", m.OID, backup.MapFile)
+		}
 	}
 	return err
 }

@@ -34,11 +34,7 @@ func (a *attempt) restore(outer context.Context) error {
 		return err
 	}
 	if !a.result.HeldBackInBackup {
-		spaces, err := tablespace.Open(ctx, a.dir.FS, a.dir.Data, nil, false)
-		if err != nil {
-			return err
-		}
-		if err := replay.MissingTablespaces(ctx, spaces, nil); err != nil {
+		if err := a.checkTablespaces(ctx); err != nil {
 			return err
 		}
 	}
@@ -49,6 +45,15 @@ func (a *attempt) restore(outer context.Context) error {
 	}
 	a.result.BeforeStart = a.beforeStart()
 	return context.Cause(ctx)
+}
+
+// checkTablespaces holds the replayed directory to its own catalog.
+func (a *attempt) checkTablespaces(ctx context.Context) error {
+	spaces, err := tablespace.Open(ctx, a.dir.FS, a.dir.Data, nil, false)
+	if err != nil {
+		return err
+	}
+	return replay.MissingTablespaces(ctx, spaces, nil)
 }
 
 // strategy reads a compressed stream twice only if that saves many writes. The pages

@@ -9,9 +9,6 @@ import (
 
 	"github.com/pgahead/pgahead/internal/replay"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
-	"github.com/pgahead/pgahead/internal/sys/failure"
-	"github.com/pgahead/pgahead/internal/sys/machine"
-	"github.com/pgahead/pgahead/internal/sys/units"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -83,19 +80,24 @@ func (a *attempt) plan(ctx context.Context, real *destination) (err error) {
 	if choice := a.req.Choice; choice != nil {
 		plan.SpaceBytes = choice.bytes + int64(a.dir.Control.SegmentSize)
 	}
+	needs := map[string]int64{real.path: a.files.Totals.Bytes}
 	for _, t := range a.backup.Tablespaces() {
 		place, err := real.placeOf(t)
 		if plan.Paths = append(plan.Paths, place); err != nil {
 			plan.Obstacles = append(plan.Obstacles, err)
 		}
+		needs[place] += a.files.Totals.ByTablespace[t.OID]
+		needs[real.path] -= a.files.Totals.ByTablespace[t.OID]
 	}
 	if a.req.WALDir != "" {
 		plan.Paths = append(plan.Paths, a.req.WALDir)
 	}
 	slices.Sort(plan.Paths)
-	free, err := machine.FreeSpace(NearestExisting(real.path))
-	if err == nil && len(plan.Paths) == 0 && real.journal.backup == nil && free < plan.SpaceBytes {
-		plan.Obstacles = append(plan.Obstacles, failure.NoSpace.Errorf("%s has only %s free", real.path, units.Size(free)))
+	if a.req.Choice != nil {
+		clear(needs)
+	}
+	if real.journal.backup == nil {
+		plan.Obstacles = append(plan.Obstacles, lackOfSpace(append([]string{real.path}, plan.Paths...), needs, plan.SpaceBytes, volumeOf)...)
 	}
 	return nil
 }

@@ -39,7 +39,8 @@ const (
 	// stream, and the pages that the WAL changes are written twice.
 	BackupFirst
 	// Discard has Lay check them and write nothing. The files have holes, and get only the
-	// pages that memory cannot hold. Merge reads again those that records need.
+	// pages that memory cannot hold. Merge reads again those that records need. The shared
+	// catalogs are written, since they say which tablespaces there have to be.
 	Discard
 	// Outline reads no relation's file, and makes each of holes. It is for a dry run.
 	Outline
@@ -85,6 +86,8 @@ type Config struct {
 // Totals describe all of a backup, wanted or not.
 type Totals struct {
 	Files, Bytes int64
+	// ByTablespace has the bytes of the relations.
+	ByTablespace map[wal.OID]int64
 	// Unchecked names, under Discard, the files that the repository has no checksum for.
 	Unchecked []string
 }
@@ -146,7 +149,8 @@ func New(cfg Config) (*Set, error) {
 	}
 	s := &Set{
 		cfg: cfg, finish: cfg.To.Finish, arena: arena, buffers: make(chan []byte, cfg.Jobs),
-		held: map[segmentID]*segment{}, lastSegment: map[wal.Relation]uint32{}, suspects: map[string]Suspects{},
+		Totals: Totals{ByTablespace: map[wal.OID]int64{}},
+		held:   map[segmentID]*segment{}, lastSegment: map[wal.Relation]uint32{}, suspects: map[string]Suspects{},
 	}
 	for i := range cfg.Jobs {
 		s.buffers <- arena.Bytes()[i*JobMemory:][:JobMemory]
@@ -165,6 +169,9 @@ func (s *Set) Use(c *control.File) { s.control = c }
 
 // Discards reports whether pages are written only when they have to be.
 func (s *Set) Discards() bool { return s.cfg.Strategy == Discard }
+
+// stores reports whether all of a relation's pages are written.
+func (s *Set) stores(rel wal.Relation) bool { return !s.Discards() || rel.Database == 0 }
 
 // LastFlush says that replay will read no more pages after the next flush.
 func (s *Set) LastFlush() { s.last = true }

@@ -67,6 +67,9 @@ func (l *layer) want(ctx context.Context, e repo.Entry) (bool, error) {
 		return false, err
 	}
 	rel, fork, number, isRelation := datadir.ParsePath(e.Path)
+	if isRelation {
+		l.Totals.ByTablespace[rel.Tablespace] += e.Size
+	}
 	if isRelation && l.cfg.Wants != nil && !l.cfg.Wants(rel) {
 		l.advance(e.Size)
 		return false, nil
@@ -131,8 +134,8 @@ func (l *layer) create(e repo.Entry, isMain bool) error {
 }
 
 func (l *layer) read(ctx context.Context, e repo.Entry, content io.Reader) error {
-	if l.segmentOf(e) != nil {
-		return l.copySegment(ctx, e, content, nil, storeIf(!l.Discards()))
+	if g := l.segmentOf(e); g != nil {
+		return l.copySegment(ctx, e, content, nil, storeIf(l.stores(g.relation)))
 	}
 	return l.withFile(placeOf(e.Path), func(file *aio.File) error {
 		return l.stream(ctx, l.buffers, file, content, func(chunk) ([]span, error) { return whole, nil })

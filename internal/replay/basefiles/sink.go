@@ -35,7 +35,7 @@ func (k sink) pathOf(id effect.ForkID, block page.Number) string {
 
 func (k sink) Write(ctx context.Context, r *pagestore.Run) error {
 	s := k.set
-	if s.Discards() && r.Fork == wal.MainFork {
+	if !s.stores(r.Relation) && r.Fork == wal.MainFork {
 		s.mu.Lock()
 		g, _ := s.locate(r.ForkID, r.Blocks[0])
 		for i := 0; g != nil && i < len(r.Blocks); i++ {

@@ -86,7 +86,7 @@ func (s *server) openParts(_ context.Context, chain []*stored) (*fileset.Backup,
 	b := &fileset.Backup{Files: layers[0], Streamed: slices.ContainsFunc(full.parts, func(p part) bool { return !p.Seekable() })}
 	if len(chain) > 1 {
 		layered := basebackup.Overlay(layers, full.store.Locate(""), s.opt.TempDir)
-		b.Files, b.Release = layered.Files, layered.Close
+		b.Files, b.Temp = layered.Files, layered
 	}
 	return b, nil
 }

@@ -34,7 +34,7 @@ func Combine(chain []*Dir, tempDir string) (*fileset.Backup, error) {
 			stored = append(stored, d.files())
 		}
 		layered := Overlay(stored, full.store.Locate(""), tempDir)
-		b.Files, b.Release = layered.Files, layered.Close
+		b.Files, b.Temp = layered.Files, layered
 	}
 	return b, nil
 }

@@ -11,8 +11,14 @@ import (
 type Backup struct {
 	Files    Source
 	Spaces   []backup.Tablespace
-	Streamed bool         // each walk reads all of it
-	Release  func() error // may be nil
+	Streamed bool // each walk reads all of it
+	Temp     Temp // may be nil
+}
+
+// Temp is the temporary files that a source keeps.
+type Temp interface {
+	TempBytes() int64
+	Close() error
 }
 
 // Tablespaces implements repo.Backup.
@@ -24,10 +30,18 @@ func (b *Backup) Seekable() bool { return !b.Streamed }
 // Walk implements repo.Backup.
 func (b *Backup) Walk(ctx context.Context, v repo.Visitor) error { return Walk(ctx, b.Files, v) }
 
+// TempBytes is how much space the backup's temporary files take.
+func (b *Backup) TempBytes() int64 {
+	if b.Temp == nil {
+		return 0
+	}
+	return b.Temp.TempBytes()
+}
+
 // Close implements repo.Backup.
 func (b *Backup) Close() error {
-	if b.Release == nil {
+	if b.Temp == nil {
 		return nil
 	}
-	return b.Release()
+	return b.Temp.Close()
 }

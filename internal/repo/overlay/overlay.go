@@ -118,6 +118,16 @@ func (c *Chain) indexed(ctx context.Context, jobs int) (*index, error) {
 	return x, nil
 }
 
+// TempBytes is the size of the temporary file.
+func (c *Chain) TempBytes() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.index == nil {
+		return 0
+	}
+	return c.index.spool.size
+}
+
 // Close gives up the temporary file.
 func (c *Chain) Close() error {
 	c.mu.Lock()

@@ -89,7 +89,7 @@ func (r *repository) combine(ctx context.Context, chain []*stored) (repo.Backup,
 	for _, delta := range chain[:len(chain)-1] {
 		layered.Layers = append(layered.Layers, overlay.Layer{Files: r.files(delta, omit), Role: role, ReadPatch: readIncrement})
 	}
-	b.Files, b.Release = layered.Files, layered.Close
+	b.Files, b.Temp = layered.Files, layered
 	return b, nil
 }
 

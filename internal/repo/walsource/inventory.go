@@ -1,8 +1,10 @@
 package walsource
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 
@@ -19,54 +21,77 @@ type Inventory struct {
 	// SegmentSize and SystemID are from one of the last segments, or 0 if none can be read.
 	SegmentSize wal.SegmentSize
 	SystemID    uint64
+	// Unread says why, if there are segments and none can be read.
+	Unread error
+
+	whole map[string]bool // by name; false for one that is only there as a partial file
 }
 
 // TakeInventory lists a folder, or if that is "" a repository's archive, which may be nil.
 func TakeInventory(ctx context.Context, e *aio.Engine, folder string, archive repo.Archive) (inv Inventory, err error) {
-	var heads []func() walfmt.Header
+	var heads []func() (walfmt.Header, error)
+	inv.whole = map[string]bool{}
+	add := func(name string, isPartial bool, head func() (walfmt.Header, error)) {
+		inv.Names, inv.whole[name] = append(inv.Names, name), inv.whole[name] || !isPartial
+		if len(name) == segmentLength {
+			heads = append(heads, head)
+		}
+	}
 	if folder != "" {
 		var files []File
 		files, err = List(folder)
 		for _, f := range files {
-			inv.Names, heads = append(inv.Names, f.Name), append(heads, func() walfmt.Header { return FirstHeader(ctx, e, f.Path) })
+			add(f.Name, f.kind == partial, func() (walfmt.Header, error) {
+				if head := FirstHeader(ctx, e, f.Path); head != nil {
+					return head, nil
+				}
+				return nil, fmt.Errorf("%s cannot be read", f.Path)
+			})
 		}
 	} else if archive != nil {
 		var files []repo.WALFile
 		files, err = archive.List(ctx, "")
 		for _, f := range files {
-			inv.Names, heads = append(inv.Names, f.Name), append(heads, func() walfmt.Header { return headerIn(ctx, archive, f) })
+			if _, lost := errors.AsType[*repo.DamageError](f.Problem); !lost {
+				add(f.Name, f.Partial, func() (walfmt.Header, error) { return headerIn(ctx, archive, f) })
+			}
 		}
 	}
 	const tries = 8
 	for i := len(heads) - 1; i >= max(0, len(heads)-tries) && inv.SegmentSize == 0; i-- {
-		if head := heads[i](); head != nil && len(inv.Names[i]) == segmentLength {
-			if id, size, _ := head.Cluster(); wal.SegmentSize(size).Valid() {
-				inv.SystemID, inv.SegmentSize = id, wal.SegmentSize(size)
-			}
+		head, unread := heads[i]()
+		if unread != nil {
+			inv.Unread = cmp.Or(inv.Unread, unread)
+		} else if id, size, _ := head.Cluster(); wal.SegmentSize(size).Valid() {
+			inv.SystemID, inv.SegmentSize, inv.Unread = id, wal.SegmentSize(size), nil
 		}
+	}
+	if inv.SegmentSize == 0 && len(heads) > 0 {
+		inv.Unread = cmp.Or(inv.Unread, errors.New("the last segments do not begin as WAL does"))
 	}
 	inv.Names = slices.Compact(inv.Names)
 	return inv, errors.Join(err, context.Cause(ctx))
 }
 
-func headerIn(ctx context.Context, archive repo.Archive, f repo.WALFile) walfmt.Header {
+func headerIn(ctx context.Context, archive repo.Archive, f repo.WALFile) (walfmt.Header, error) {
 	content, err := archive.Open(ctx, f)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer content.Close()
 	head := make(walfmt.Header, walfmt.LongHeaderSize)
-	if _, err := io.ReadFull(content, head); err != nil {
-		return nil
+	_, err = io.ReadFull(content, head)
+	if err == io.EOF {
+		err = io.ErrUnexpectedEOF
 	}
-	return head
+	return head, repo.Blame(f.Place, err)
 }
 
-// Has reports whether the segment of a history that holds a position is there.
-func (inv Inventory) Has(h wal.History, lsn wal.LSN) bool {
+// Has reports whether the segment of a history that holds a position is there, and whole.
+func (inv Inventory) Has(h wal.History, lsn wal.LSN) (found, whole bool) {
 	size := inv.SegmentSize
-	_, found := slices.BinarySearch(inv.Names, size.Name(h.At(size.Start(lsn)+wal.LSN(size)-1), lsn))
-	return found
+	whole, found = inv.whole[size.Name(h.At(size.Start(lsn)+wal.LSN(size)-1), lsn)]
+	return found, whole
 }
 
 // BytesFrom is how much WAL there is from a position on, on all timelines.

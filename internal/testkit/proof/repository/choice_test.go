@@ -191,6 +191,9 @@ func TestPlaces(t *testing.T) {
 	}
 	refused(t, "foreign_tablespace", withoutTablespace(true)...).says(t, old, "lacks that tablespace")
 	restore(t, 3, absent(t), append(withoutTablespace(false), "--standby")...).says(t, `tablespace "old" has lost`)
+	check(t, 1, withoutTablespace(true)...).says(t, "lacks tablespace")
+	check(t, 1, withoutTablespace(false)...).says(t, `has lost`)
+	check(t, 0, s.flags()...)
 	if plan := restore(t, 1, absent(t), s.flags("--dry-run")...).Plan; len(plan.Obstacles) != 2 {
 		t.Errorf("want both tablespaces as obstacles: %+v", plan)
 	}
