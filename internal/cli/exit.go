@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"syscall"
 
@@ -74,6 +76,8 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 		return exit.status
 	case exit.err == context.Canceled || exit.err == context.Cause(cmd.Context()):
 		err = failure.Interrupted.Errorf("interrupted before the work was done")
+	case becameOwner != "" && errors.Is(err, fs.ErrPermission):
+		err = fmt.Errorf("%w\n%s", err, becameOwner)
 	}
 	a.say(red, "error", "%v", err)
 	other := failure.Failed

@@ -11,6 +11,9 @@ import (
 	"syscall"
 )
 
+// becameOwner is set by becomeOwner, and explains why root may be denied a file.
+var becameOwner string
+
 // becomeOwner makes a process of root's that of path's owner, for good: all
 // ids, the groups and HOME. It does nothing for another user's process, or if
 // path does not exist. Errors count as refusals.
@@ -27,6 +30,7 @@ func becomeOwner(path string) error {
 	if err := id.assume(); err != nil {
 		return refused(fmt.Errorf("cannot become %s, who owns %s: %w; run pgahead as that user", id.name, path, err))
 	}
+	becameOwner = fmt.Sprintf("Started as root, pgahead works as %s, who owns %s: give that user access", id.name, abs)
 	if _, err := os.Stat(abs); errors.Is(err, fs.ErrPermission) {
 		return refused(fmt.Errorf("pgahead works as %s, who owns %s but may not enter a directory above it; move it or grant that", id.name, abs))
 	}

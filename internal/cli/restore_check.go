@@ -26,7 +26,7 @@ type checkFlags struct {
 func addCheckFlags(cmd *cobra.Command) *checkFlags {
 	f, flags := new(checkFlags), cmd.Flags()
 	flags.BoolVar(&f.on, "check", false, "do the whole restore and keep nothing; exit with 1 if anything is wrong")
-	flags.DurationVar(&f.maxAge, "max-age", 0, "with --check, fail if the last commit is older than this `DURATION`, such as 15m")
+	flags.Var(durationValue(&f.maxAge), "max-age", "with --check, fail if the last commit is older than this `DURATION`, such as 15m or 1d")
 	flags.StringVar(&f.metricsFile, "metrics-file", "", "with --check, write the result to this `FILE` for Prometheus's textfile collector")
 	checkFirst(cmd, func() (err error) {
 		switch {
@@ -60,6 +60,11 @@ func (f *checkFlags) run(a *app, cmd *cobra.Command, from *backupFlags, flags *i
 		verdict restore.Verdict
 		started = time.Now()
 	)
+	if f.metricsFile != "" {
+		if err := metrics.CheckWritable(f.metricsFile); err != nil {
+			return refused(err)
+		}
+	}
 	source, err := from.open(a, cmd, flags, "checking")
 	if err == nil {
 		defer source.close()
@@ -106,6 +111,10 @@ func (s *checkSummary) print(w io.Writer) {
 		fmt.Fprintf(w, "There was no checksum for: %s.\n", quote.Printable(strings.Join(names, ", ")))
 	}
 	for _, span := range s.Safe {
+		if span.To.Before(span.From) {
+			fmt.Fprintf(w, "Safe: the end of the backup %s (%s), up to %s on timeline %d.\n", quote.Printable(span.Backup), moment(span.From), span.End, span.Timeline)
+			continue
+		}
 		fmt.Fprintf(w, "Safe: from the end of the backup %s (%s) to %s (%s), on timeline %d.\n", quote.Printable(span.Backup), moment(span.From), commitTime(span.To), span.End, span.Timeline)
 	}
 	switch {

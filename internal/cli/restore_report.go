@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/command/restore"
+	"github.com/pgahead/pgahead/internal/pg/conf"
 	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/sys/quote"
@@ -63,6 +64,9 @@ func (a *app) reportRestore(r restoreReport, source *backupSource, took time.Dur
 	a.warnOfSteps(r.BeforeStart)
 	return a.verdict(s, func(w io.Writer) {
 		s.print(w)
+		if settings, err := conf.Load(recovered.dir.Path, ""); err == nil && recovered.dir.Has(datadir.StandbySignal) && r.Target == "" && settings.String("primary_conninfo") == "" {
+			fmt.Fprintln(w, "To stream from the primary, set primary_conninfo: the backup has none.")
+		}
 		printDamage(w, &r.Damage)
 		fmt.Fprintln(w, recovered.nextStep())
 	}, r.Damage.Count())

@@ -70,6 +70,11 @@ func choiceValue[T comparable](to *T, names []string, values ...T) *value {
 // durationValue takes a time with its unit.
 func durationValue(to *time.Duration) *value {
 	v := &value{kind: "duration", parse: func(text string) (err error) {
+		if number, ok := strings.CutSuffix(text, "d"); ok {
+			if days, err := strconv.ParseUint(number, 10, 16); err == nil {
+				text = fmt.Sprint(24*days, "h")
+			}
+		}
 		if *to, err = time.ParseDuration(text); err != nil {
 			return errors.New("it must be a number and a unit, such as 200ms, 30s or 5m")
 		}

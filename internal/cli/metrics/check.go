@@ -3,6 +3,7 @@ package metrics
 import (
 	"bytes"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/VictoriaMetrics/metrics"
@@ -39,7 +40,20 @@ func (c Check) WriteFile(path string) error {
 		metrics.WriteGaugeFloat64(&text, "pgahead_check_"+gauge.name, gauge.value)
 	}
 	if err := renameio.WriteFile(path, text.Bytes(), 0o644, renameio.IgnoreUmask()); err != nil {
-		return fmt.Errorf("cannot write the metrics: %w; name a file in a directory that this user may write to", err)
+		return unwritable(err)
 	}
 	return nil
+}
+
+// CheckWritable tells ahead of a long check whether WriteFile can make its file. It leaves nothing.
+func CheckWritable(path string) error {
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)))
+	if err != nil {
+		return unwritable(err)
+	}
+	return file.Cleanup()
+}
+
+func unwritable(err error) error {
+	return fmt.Errorf("cannot write the metrics: %w; name a file in a directory that this user may write to", err)
 }

@@ -199,7 +199,9 @@ func (a *attempt) findStart(ctx context.Context) (err error) {
 	if want.HotStandby = want.HotStandby && req.Standby; want.Label != nil && hand.Sources.HasArchive() {
 		a.noteLaterBackups(want)
 	}
-	if a.start, err = walcursor.FindStart(ctx, req.Engine, hand.Sources, want); err != nil {
+	if a.start, err = walcursor.FindStart(ctx, req.Engine, hand.Sources, want); errors.Is(err, walcursor.ErrNoTimeline) {
+		return failure.TargetNotReached.Errorf("%w. pgahead backups lists the timelines", err)
+	} else if err != nil {
 		return asMisfit(err)
 	}
 	if err := hand.StartAt(ctx, a.start); err != nil {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/internal/pg/backup"
+	"github.com/pgahead/pgahead/internal/pg/datadir"
 	"github.com/pgahead/pgahead/internal/replay"
 	"github.com/pgahead/pgahead/internal/replay/basefiles"
 	"github.com/pgahead/pgahead/internal/replay/walcursor"
@@ -182,13 +183,25 @@ func (a *attempt) checkMapped() error {
 func (c *checker) judge(err error) error {
 	label, damage := c.job.result.Backup.Label, &c.job.result.Damage
 	damage.add(Damage{Objects: c.job.to.journal.damage.Objects})
+	problems := map[string]int{} // a bundle has one for each of its files
 	for _, o := range damage.Objects {
-		c.find(failure.DamagedBackup, label, o.Object+" "+o.Problem)
+		problems[o.Object]++
+	}
+	for _, o := range damage.Objects {
+		switch count := problems[o.Object]; {
+		case count == 1:
+			c.find(failure.DamagedBackup, label, o.Object+" "+o.Problem)
+		case count > 1:
+			c.find(failure.DamagedBackup, label, fmt.Sprintf("%s %s (one of its %d problems)", o.Object, o.Problem, count))
+		}
+		delete(problems, o.Object)
 	}
 	for _, p := range damage.Pages {
 		c.Findings = append(c.Findings, Finding{failure.DamagedBackup, label, fmt.Sprintf("block %d of %s: %s", p.Block, p.File, p.Reason)})
 	}
-	err = Classify(err)
+	if err = Classify(err); IsFinding(err) && len(damage.Objects) > 0 && strings.Contains(err.Error(), c.job.to.join(datadir.HiddenControl)) {
+		return nil // the damage has taken pg_control, and the temporary copy tells nobody anything
+	}
 	noBackups := failure.KindOf(err) == failure.NoBackup && (len(c.job.backups) == 0 || c.job.req.Backup == "")
 	if !IsFinding(err) && !noBackups {
 		return err

@@ -295,6 +295,9 @@ func (d *destination) abandon(ctx context.Context, cause error) error {
 	defer d.close()
 	ctx, j, kind := context.WithoutCancel(ctx), &d.journal, failure.KindOf(cause)
 	stopErr, final := d.stopCommitting(), !slices.Contains(passing, kind)
+	if kind == failure.Interrupted {
+		cause = failure.Interrupted.Errorf("interrupted before the work was done")
+	}
 	worthKeeping := d.holdsOnlyCopy || d.published() || j.files > 0 || j.merged || j.backup != nil && !final
 	if !worthKeeping {
 		if err := cmp.Or(j.reset(ctx, j.header), d.clear(ctx)); err == nil && d.fs.Remove(d.join(datadir.RestoreJournal)) == nil {
@@ -308,9 +311,14 @@ func (d *destination) abandon(ctx context.Context, cause error) error {
 	if stopErr == nil {
 		_ = j.commit(ctx, d.sync) // without these entries the next run only does more
 	}
-	next := "Run the same command to go on"
-	if final {
+	next := "Remove the cause, and run the same command to go on"
+	switch {
+	case final:
 		next = "The next restore into it goes on from there if it can"
+	case kind == failure.NoSpace:
+		next = "Make room, and run the same command to go on. With --dry-run it prints the space needed"
+	case kind == failure.Interrupted:
+		next = "Run the same command to go on"
 	}
 	return fmt.Errorf("%w\n%s is partly restored, and no server will start on it. %s", cause, d.path, next)
 }

@@ -81,7 +81,7 @@ func (h *Handover) Request() *walcursor.Request {
 	return &walcursor.Request{
 		Control: d.Control, Label: d.Label, ArchiveRecovery: d.Mode == Signalled, Standby: d.Standby,
 		Target: s.Target, TargetPlace: s.TargetPlace, Timeline: s.Timeline, Latest: s.Latest && d.Mode == Signalled,
-		Delay: s.Delay, HotStandby: s.HotStandby && d.Mode == Signalled, Unsure: s.Unsure, Archiving: s.Archived,
+		Delay: s.Delay, HotStandby: s.HotStandby && d.Mode == Signalled, Unsure: s.Unsure, Archiving: s.Archived, Restoring: s.flags.Restoring,
 	}
 }
 

@@ -75,6 +75,9 @@ func parseTime(text string, s *conf.Settings, now time.Time) (time.Time, error) 
 	if slices.Contains([]string{"now", "today", "tomorrow", "yesterday", "epoch", "infinity", "-infinity"}, rest) {
 		return time.Time{}, errors.New("the server does not take this word for a recovery target")
 	}
+	if strings.HasSuffix(rest, " ago") {
+		return time.Time{}, errors.New("it is relative, and a recovery target is a date with a time of day")
+	}
 	local, localErr := configuredZone(s)
 	return readTime(rest, s, local, localErr, now)
 }

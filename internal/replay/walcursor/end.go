@@ -235,6 +235,9 @@ func (c *Cursor) errNotReached(doubts []error) error {
 		text += " There may be more WAL:" + bullets(doubts)
 	}
 	text += c.mayBePassed()
+	if c.req.Restoring {
+		return failure.TargetNotReached.Errorf("%s\nSupply more WAL, choose another target, or leave the target out to go to the end of WAL", text)
+	}
 	place := "The target comes from a flag, and a run that is not dry stores it in postgresql.auto.conf."
 	if c.req.TargetPlace != "" {
 		place = "The target is set in " + c.req.TargetPlace + "."

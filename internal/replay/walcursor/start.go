@@ -41,6 +41,8 @@ type Request struct {
 	// Archiving says that the cluster was set up to archive its WAL.
 	Archiving bool
 
+	// Restoring says that flags alone give the target, and that a run which misses it stores none.
+	Restoring bool
 	// WholeSegments makes no allowance for an unfinished segment under a whole one's name.
 	WholeSegments bool
 	// Reached lists positions that the WAL is known to have got to.
@@ -196,6 +198,9 @@ func (s *Start) endOfOwnWAL(ctx context.Context) (end wal.LSN, err error) {
 	return r.Tail().End, nil
 }
 
+// ErrNoTimeline matches the error for a target timeline that has no history file.
+var ErrNoTimeline = errors.New("does not exist")
+
 // chooseHistory finds the target timeline, and refuses one that does not lead
 // through this directory's checkpoint and minimum recovery point.
 func (s *Start) chooseHistory(ctx context.Context) (err error) {
@@ -214,7 +219,7 @@ func (s *Start) chooseHistory(ctx context.Context) (err error) {
 	case req.Timeline > 1:
 		tli = req.Timeline
 		if _, err = s.sources.ReadFile(ctx, timeline.Name(tli)); errors.Is(err, fs.ErrNotExist) {
-			err = fmt.Errorf("the target timeline %d does not exist: there is no %s", tli, timeline.Name(tli))
+			err = fmt.Errorf("the target timeline %d %w: there is no %s", tli, ErrNoTimeline, timeline.Name(tli))
 		}
 	case req.Timeline == 1:
 		tli = 1

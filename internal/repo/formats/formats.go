@@ -53,7 +53,7 @@ func Open(ctx context.Context, e *aio.Engine, location string, opt repo.Options)
 			return Opened{r, store}, err
 		}
 	}
-	return Opened{}, failure.Usage.Errorf("%s is not a backup repository that pgahead knows", store.Locate(""))
+	return Opened{}, failure.Usage.Errorf("%s is not a backup repository that pgahead knows: name the folder or prefix that holds pgBackRest's backup and archive, Barman's base and wals, WAL-G's basebackups_005, or what pg_basebackup wrote", store.Locate(""))
 }
 
 // ReadAhead returns the repo.Options.Memory for a command that may use so much in all.

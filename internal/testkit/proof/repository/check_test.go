@@ -63,6 +63,14 @@ func TestCheckIsNeverWrong(t *testing.T) {
 	shorter := copyOf(t, stanza.Repo)
 	must(t, os.Remove(filepath.Join(shorter, slices.Max(segments))))
 	addReference(shorter)
+	bundles, err := filepath.Glob(filepath.Join(shorter, "backup/main/*I/bundle/*"))
+	must(t, err)
+	for _, bundle := range bundles {
+		must(t, os.Remove(bundle))
+	}
+	if got := check(t, 1, "--repo", shorter); len(got.Findings) == 0 || len(got.Findings) > len(bundles) {
+		t.Errorf("want a finding for each of %d bundles at most:\n%s", len(bundles), got.output)
+	}
 
 	random, failures := rand.New(rand.NewPCG(pgtest.Seed(t), 2)), 0
 	for _, object := range objects {
@@ -131,7 +139,7 @@ func testCheck(t *testing.T, checksums bool) {
 		return value
 	}
 
-	sound := check(t, 0, s.flags("--max-age=1h", "--metrics-file", file)...)
+	sound := check(t, 0, s.flags("--max-age=1d", "--metrics-file", file)...)
 	if !sound.Passed || sound.Backup != "newer" || time.Since(sound.Recoverable) > time.Hour || sound.TempBytes > sound.Bytes/5 || !slices.Contains(sound.Unchecked, quiet) || gauge("success") != "1" {
 		t.Errorf("success is %s:\n%s", gauge("success"), sound.output)
 	}
@@ -139,6 +147,7 @@ func testCheck(t *testing.T, checksums bool) {
 		t.Errorf("with little memory:\n%s", tight.output)
 	}
 	check(t, 1, s.flags("--max-age=1ms")...).says(t, `"stale"`)
+	check(t, 2, s.flags("--metrics-file", filepath.Join(absent(t), "pgahead.prom"))...).says(t, "cannot write the metrics")
 	if check(t, 2, "--repo", absent(t), "--metrics-file", file); gauge("success") != "0" {
 		t.Error("a failure to check has left the last success standing")
 	}
