@@ -77,7 +77,7 @@ func Configured(ctx context.Context, e *aio.Engine, opt repo.Options) (repo.Repo
 		if err != nil {
 			return nil, err
 		}
-		config.Memory = opt.Memory / 2 // for backups, and again for WAL
+		config.Warn, config.Memory = opt.Warn, opt.Memory/2 // for backups, and again for WAL
 		store, err := blob.Open(e, url, config)
 		remote = cmp.Or(remote, store)
 		return store, err

@@ -28,7 +28,9 @@ func OpenFolder(e *aio.Engine, path string) (Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if info, err := os.Stat(path); err != nil {
+	if info, err := os.Stat(path); errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("cannot open the repository: %w", err)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot open the repository: %v", err)
 	} else if !info.IsDir() {
 		return nil, fmt.Errorf("the repository %s is not a directory: name the directory that holds it", path)

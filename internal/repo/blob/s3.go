@@ -36,6 +36,9 @@ type bucket struct {
 	buffers  chan []byte
 	answered atomic.Bool
 	read     atomic.Int64
+
+	warn     func(message string) // may be nil
+	warnedAt atomic.Int64         // in Unix seconds
 }
 
 type s3Store struct {
@@ -55,7 +58,7 @@ func OpenS3(url string, config S3Config) (Store, error) {
 	if err != nil {
 		return nil, failure.Configuration.Mark(err)
 	}
-	b := &bucket{client: client, name: name, patience: cmp.Or(config.Patience, 2*time.Minute)}
+	b := &bucket{client: client, name: name, warn: config.Warn, patience: cmp.Or(config.Patience, 2*time.Minute)}
 	b.buffers = make(chan []byte, max(0, cmp.Or(config.Memory, 64<<20)/partSize))
 	for range cap(b.buffers) {
 		b.buffers <- nil

@@ -147,6 +147,7 @@ func TestS3(t *testing.T) {
 	t.Run("reads ahead within its memory", w.testAhead)
 	t.Run("keeps to the engine's caps", w.testCaps)
 	t.Run("resumes", w.testResumes)
+	t.Run("warns while it waits", w.testWarning)
 	t.Run("never mixes two versions", w.testVersions)
 	t.Run("takes no failure for absence", w.testFailures)
 	t.Run("finds keys and certificates", w.testSettings)
@@ -315,6 +316,19 @@ func (w *twin) testFailures(t *testing.T) {
 	} {
 		w.faults(t, func(int64, *http.Request) pgserver.Fault { return fault })
 		both(w.open(func(c *S3Config) { c.Patience = time.Nanosecond }), words)
+	}
+}
+
+func (w *twin) testWarning(t *testing.T) {
+	warnings := make(chan string, 10)
+	s := w.open(func(c *S3Config) { c.Warn = func(message string) { warnings <- message } })
+	busy := pgserver.Fault{Status: http.StatusServiceUnavailable, Body: "<Error><Code>SlowDown</Code></Error>"}
+	w.faults(t, func(int64, *http.Request) pgserver.Fault {
+		return map[bool]pgserver.Fault{true: busy}[len(warnings) == 0]
+	})
+	must(s.List(t.Context(), "")) // it fails until it has warned
+	if got := <-warnings; !strings.Contains(got, "status 503: trying again for up to") {
+		t.Error(got)
 	}
 }
 

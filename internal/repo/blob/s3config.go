@@ -52,6 +52,8 @@ type S3Config struct {
 	// Patience is how long a request is tried again at a server that has answered
 	// before; 0 means 2 minutes.
 	Patience time.Duration
+	// Warn, if set, is told when a request keeps failing.
+	Warn func(message string)
 
 	engine *aio.Engine // whose caps count, if it is set
 }

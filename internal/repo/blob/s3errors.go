@@ -49,11 +49,29 @@ func (b *bucket) retry(ctx context.Context, try func() error) error {
 		if err == nil || !mayPass(err) || tries > 1 && (!b.answered.Load() || time.Since(began) > b.patience) {
 			return err
 		}
+		if time.Since(began) > quietWait {
+			b.warnOfWait(err)
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
+	}
+}
+
+// quietWait is how long a request may fail before the user is told.
+const quietWait = 2 * time.Second
+
+// warnOfWait says why nothing moves, once a minute at most however many requests wait.
+func (b *bucket) warnOfWait(err error) {
+	now, last := time.Now().Unix(), b.warnedAt.Load()
+	if b.warn != nil && now-last >= 60 && b.warnedAt.CompareAndSwap(last, now) {
+		trouble := "does not answer"
+		if answer, spoke := errors.AsType[minio.ErrorResponse](err); spoke {
+			trouble = fmt.Sprint("answers with status ", answer.StatusCode)
+		}
+		b.warn(fmt.Sprintf("%s %s: trying again for up to %v", b.client.EndpointURL(), trouble, b.patience))
 	}
 }
 

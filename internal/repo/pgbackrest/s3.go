@@ -54,7 +54,7 @@ func (s settings) s3Config(opt repo.Options) (blob.S3Config, error) {
 	}
 	c.Region = cmp.Or(s.get("s3-region").text, c.Region)
 	c.CAFile = cmp.Or(s.get("storage-ca-file").text, c.CAFile)
-	c.Memory = opt.Memory
+	c.Memory, c.Warn = opt.Memory, opt.Warn
 	c.NoVerifyTLS = s.get("storage-verify-tls").text == "n"
 	return c, nil
 }

@@ -181,6 +181,7 @@ func (s settings) s3Config(opt repo.Options) (blob.S3Config, error) {
 	c.AccessKey = cmp.Or(s.s3Setting("AWS_ACCESS_KEY_ID"), s.s3Setting("AWS_ACCESS_KEY"))
 	c.SecretKey = cmp.Or(s.s3Setting("AWS_SECRET_ACCESS_KEY"), s.s3Setting("AWS_SECRET_KEY"))
 	c.SessionToken, c.CAFile, c.Memory = s.s3Setting("AWS_SESSION_TOKEN"), cmp.Or(s.s3Setting("S3_CA_CERT_FILE"), c.CAFile), opt.Memory
+	c.Warn = opt.Warn
 	if c.AccessKey == "" && s.get("AWS_PROFILE") != os.Getenv("AWS_PROFILE") {
 		return blob.S3Config{}, failure.Configuration.Errorf("pgahead does not take AWS_PROFILE from %s: set it as a variable", s.path)
 	}
