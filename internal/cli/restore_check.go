@@ -111,9 +111,8 @@ func (s *checkSummary) print(w io.Writer) {
 		fmt.Fprintf(w, "There was no checksum for: %s.\n", quote.Printable(strings.Join(names, ", ")))
 	}
 	for _, span := range s.Safe {
-		if span.To.Before(span.From) {
-			fmt.Fprintf(w, "Safe: the end of the backup %s (%s), up to %s on timeline %d.\n", quote.Printable(span.Backup), moment(span.From), span.End, span.Timeline)
-			continue
+		if span.To.Before(span.From) { // no commit follows the backup
+			span.To = span.From
 		}
 		fmt.Fprintf(w, "Safe: from the end of the backup %s (%s) to %s (%s), on timeline %d.\n", quote.Printable(span.Backup), moment(span.From), commitTime(span.To), span.End, span.Timeline)
 	}
