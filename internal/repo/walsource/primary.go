@@ -3,8 +3,10 @@ package walsource
 import (
 	"context"
 	"errors"
+	"os"
 
 	"github.com/pgahead/pgahead/internal/pg/timeline"
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/internal/repo/walstream"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -42,6 +44,12 @@ func (s *Set) openStreamed(ctx context.Context, tli wal.Timeline, start wal.LSN)
 	case localErr != nil && !isAbsent(localErr):
 		return local, localErr
 	case localErr == nil && !local.Partial && fileSize(local.Path) == int64(s.size):
+		// A killed run may have taken the rest of it from the archive, and kept only the next one.
+		if s.HasArchive() && !s.reachesLastPage(local.Path, start) {
+			if segment, ok, err := s.openWhole(ctx, id); ok || err != nil {
+				return segment, err
+			}
+		}
 		return useLocal()
 	case s.archiveFirst:
 		if segment, ok, err := s.openWhole(ctx, id); ok || err != nil {
@@ -71,6 +79,18 @@ func (s *Set) openStreamed(ctx context.Context, tli wal.Timeline, start wal.LSN)
 		return useLocal()
 	}
 	return segment, err
+}
+
+// reachesLastPage reports whether a segment's file is seen to have WAL on its last page.
+func (s *Set) reachesLastPage(path string, start wal.LSN) bool {
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	head, offset := make([]byte, walfmt.ShortHeaderSize), int64(s.size)-walfmt.PageSize
+	_, err = f.ReadAt(head, offset)
+	return err == nil && writtenFor(head, start+wal.LSN(offset))
 }
 
 // openWhole returns a segment if the archive has all of it.

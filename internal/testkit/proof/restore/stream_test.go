@@ -225,6 +225,11 @@ func TestStreamRemovedWAL(t *testing.T) {
 
 	for _, source := range [][]string{{"--archive", archive}, {"--restore-command", "cat " + archive + "/%f > %p"}} {
 		ours := behind.CopyFor(t)
+		if source[0] == "--archive" {
+			// A killed run has kept the segment after the standby's unfinished one.
+			next := file.SegmentSize.Name(1, file.MinRecoveryPoint+wal.LSN(file.SegmentSize))
+			ours.WriteFile("pg_wal/"+next, readFile(t, filepath.Join(archive, next)))
+		}
 		catchUp(t, ours, primary, source...)
 		serves(t, alone(t, ours), "before not archived")
 	}
