@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pgahead/pgahead/internal/command/restore"
+	"github.com/pgahead/pgahead/internal/pg/catalog"
 	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/repo/formats"
 	"github.com/pgahead/pgahead/internal/sys/quote"
@@ -68,4 +71,12 @@ func (f *backupFlags) open(a *app, cmd *cobra.Command, io *ioFlags, work string)
 func (s *backupSource) close() {
 	s.bar.finish()
 	s.Engine.Close()
+}
+
+// adviseOnDrop adds the likeliest cause to an error about a table that the target does not have.
+func adviseOnDrop(err error) error {
+	if _, missing := errors.AsType[*catalog.NotFoundError](err); missing {
+		return fmt.Errorf("%w\nIf it has been dropped, find that transaction with pgahead wal transactions, and pass --target-xid XID --target-inclusive=false", err)
+	}
+	return err
 }

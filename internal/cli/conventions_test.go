@@ -49,6 +49,7 @@ func TestMisuseIsStatus2(t *testing.T) {
 		"recover --promote YES -D x": "write --promote=true", "scan -d db --header false t": "write --header=false", "diff -q 1 a b": "write --quiet=true",
 		"--quiet true verify": "write --quiet=true", "wal --quiet on dump": "write --quiet=true", "wal dump x --follow f": "write --follow=false",
 		"scan -d db --count t u": `argument "u"`, "scan -d --count true u": `argument "u"`,
+		"wal transactions": "--repo", "wal transactions --dbname shop --repo r orders": "--table", "restore -D x /": "with --repo",
 		"tune --duration=30": "30s", "bench index --prepare --scale=1": "add --dir",
 		"verify --memory=32": "at least 1 MB", "verify --memory=lots": "not a size", "verify --jobs=0": "from 1", "verify --max-bandwidth=125": "bytes",
 	} {

@@ -75,7 +75,7 @@ restore that has not finished; after status 3, the same command goes on with it.
 			return err
 		}
 		defer source.close()
-		report := restoreReport{dir: req.DataDir}
+		report := restoreReport{dir: req.DataDir, partial: req.Database != ""}
 		req.Options = source.Options
 		req.Reconfigured = func(change string) {
 			report.changes = append(report.changes, change)
@@ -91,7 +91,7 @@ restore that has not finished; after status 3, the same command goes on with it.
 			a.say(plain, "", "the fetch that ended replay: %s", quote.Printable(report.LastFetch))
 		}
 		if errors.Is(err, restore.ErrRefused) {
-			return refused(fmt.Errorf("%w\nNothing was changed", err))
+			return refused(fmt.Errorf("%w\nNothing was changed", adviseOnDrop(err)))
 		} else if err != nil {
 			return err
 		}

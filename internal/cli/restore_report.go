@@ -31,6 +31,7 @@ type restoreReport struct {
 	restore.Result
 	dir     string
 	changes []string
+	partial bool // with -d
 }
 
 func (r restoreReport) asRecovery(source *backupSource, took time.Duration) recoveryReport {
@@ -69,6 +70,9 @@ func (a *app) reportRestore(r restoreReport, source *backupSource, took time.Dur
 		}
 		printDamage(w, &r.Damage)
 		fmt.Fprintln(w, recovered.nextStep())
+		if r.partial {
+			fmt.Fprintln(w, "Beside the original server it needs another port: add -o '-p 5433'. pg_dump --table then takes a table out.")
+		}
 	}, r.Damage.Count())
 }
 

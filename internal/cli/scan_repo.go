@@ -85,6 +85,8 @@ func (a *app) scanRepository(cmd *cobra.Command, f *scanFlags, from *backupFlags
 	}
 	if err = a.export(ctx, e.Cluster, source.Engine, f, start); ctx.Err() != nil {
 		return context.Cause(ctx)
+	} else if f.request.Loss == nil {
+		return adviseOnDrop(err)
 	}
 	return err
 }

@@ -24,6 +24,9 @@ func takes(names ...string) cobra.PositionalArgs {
 		}
 		extra := args[len(names)]
 		if info, err := os.Stat(extra); err == nil && info.IsDir() && cmd.Flags().Lookup("pgdata") != nil {
+			if cmd.Flags().Changed("pgdata") && cmd.Flags().Lookup("repo") != nil {
+				return fmt.Errorf("unexpected argument %q; name a repository with --repo", extra)
+			}
 			return fmt.Errorf("unexpected argument %q; name a data directory with -D", extra)
 		}
 		return unexpectedArgument(extra)

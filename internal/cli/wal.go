@@ -50,9 +50,14 @@ func addWALFlags(cmd *cobra.Command) *walFlags {
 	flags.BoolVarP(&o.Follow, "follow", "f", false, "wait for more WAL at the end, until interrupted")
 	f.repo, f.io = addRepoFlags(cmd), addIOFlags(cmd)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if !f.repo.given() {
+		switch {
+		case !f.repo.given() && len(args) == 0:
+			return errors.New("PATH is missing: name a folder of WAL or a data directory, or a repository with --repo")
+		case !f.repo.given():
 			return takes("PATH")(cmd, args)
-		} else if len(args) > 0 {
+		case len(args) > 0 && cmd.Flag("table") != nil:
+			return errors.New("name either PATH or a repository, not both; name a table with --table")
+		case len(args) > 0:
 			return errors.New("name either PATH or a repository, not both")
 		}
 		return nil

@@ -52,6 +52,8 @@ The exit status is 1 if the WAL breaks off before its end.`,
 		return err
 	}}, "table", "only transactions that changed this table or its partitions")
 	flags.StringVarP(&q.Database, "database", "d", "", "only transactions that changed tables of the database with this `NAME`")
+	flags.StringVar(&q.Database, "dbname", "", "") // as scan and restore spell it
+	cmd.Flag("dbname").Hidden = true
 	flags.Var(countValue(&q.MinRows, 0, math.MaxInt), "min-rows", "only transactions that changed so many rows, or truncated or dropped")
 	flags.StringVar(&f.backup.label, "backup", "", "start from the backup with this `LABEL` (default the newest before --since)")
 	addSourceFlags(cmd, &f.backup.replay)
@@ -78,6 +80,9 @@ The exit status is 1 if the WAL breaks off before its end.`,
 		summary, err := list(a, cmd, args)
 		if err == nil {
 			out.conclude(summary, f.sourceWords(args))
+			if summary.Listed == 0 && f.backup.given() && q.Until.IsZero() && q.End == 0 {
+				a.notef("a later commit may not be archived yet: run select pg_switch_wal() on the server, and try again")
+			}
 		}
 		return transactionsStatus(ctx, cmp.Or(err, out.out.Flush()), summary)
 	}

@@ -102,6 +102,20 @@ func (j *job) findNamed(f *findings) error {
 	return nil
 }
 
+// checkNamedExist keeps a mistyped block from passing for a sound one. It is for a run
+// that found nothing to rebuild, so the history has no such page either.
+func (j *job) checkNamedExist() error {
+	for _, p := range j.Pages {
+		info, err := os.Stat(j.dir.Join(p.File))
+		if errors.Is(err, os.ErrNotExist) || err == nil && int64(p.Block) >= info.Size()/page.Size {
+			return failure.Usage.Errorf("%s has no block %d, and by its history should have none: check the numbers", p.File, p.Block)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (j *job) findBadPages(ctx context.Context, f *findings) error {
 	found, err := verify.Run(ctx, verify.Options{DataDir: j.dir.Path, Engine: j.Engine, Jobs: j.Jobs, Memory: j.Memory, Progress: j.Progress})
 	if err != nil {

@@ -265,6 +265,8 @@ func (j *job) conclude(ctx context.Context, outcomes []*rebuild.Outcome, found f
 	switch res, unchecked := &j.result, found.unchecked; {
 	case len(res.Repaired) == 0 && len(res.Left) > 0:
 		return cmp.Or(failure.KindOf(cause), failure.Refused).Mark(errLeft(res.Left))
+	case len(res.Repaired) == 0 && len(j.Pages) > 0 && unchecked == nil:
+		return j.checkNamedExist()
 	case unchecked != nil && len(res.Repaired) == 0:
 		return fmt.Errorf("no page is damaged, but a file may be missing or cut short, which cannot be checked: %w", unchecked)
 	case unchecked != nil:

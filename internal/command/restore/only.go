@@ -111,7 +111,9 @@ func comesAlong(rel *catalog.Relation, inNamedDatabase bool) bool {
 func pickTables(ctx context.Context, cat *catalog.Catalog, names []string) (all []*catalog.Relation, err error) {
 	for _, name := range names {
 		table, err := cat.Lookup(name)
-		if missing, ok := errors.AsType[*catalog.NotFoundError](err); ok && len(missing.Similar) > 0 {
+		if missing, ok := errors.AsType[*catalog.NotFoundError](err); ok && strings.Contains(name, ",") {
+			return nil, failure.Usage.Errorf("%v at the target; give each table its own --only", err)
+		} else if ok && len(missing.Similar) > 0 {
 			return nil, failure.Usage.Errorf("%w at the target; did you mean %s?", err, strings.Join(missing.Similar, " or "))
 		} else if ok {
 			return nil, failure.Usage.Mark(cat.Damage.Explain(fmt.Errorf("%w at the target; pgahead scan --list shows those that it has", err)))

@@ -69,6 +69,14 @@ func (r *reader) loseMachine() {
 	r.sh(`rm -rf "$PGDATA"`)
 }
 
+// errs makes a likely mistake, and wants it answered with advice.
+func (r *reader) errs(line string, status int, advice string) {
+	r.t.Helper()
+	if out, got := r.run(r.root+"/work", r.localise(line)); got != status || !strings.Contains(out, advice) {
+		r.t.Errorf("%q ended with status %d, want %d and %q:\n%s", line, got, status, advice, out)
+	}
+}
+
 // stories has, for each page, what befalls the shop and what must come of following the page.
 var stories = map[string]func(*reader, shop){
 	"README.md": func(r *reader, s shop) {
@@ -93,7 +101,10 @@ var stories = map[string]func(*reader, shop){
 	"docs/runbook/data-deleted.md": func(r *reader, s shop) {
 		r.sh(start)
 		r.sql(`do $$ begin while txid_current() < 4666 loop commit; end loop; end $$; delete from orders where customer < 100; vacuum orders`)
+		r.errs("pgahead wal transactions --repo /backups --min-rows 20000", 0, "pg_switch_wal")
 		r.archive()
+		r.errs("pgahead scan --repo /backups -d shop orders --lost-by 46670", 2, "If it is recent")
+		r.errs("pgahead scan --repo /backups -d shop orders --target-xid 46670", 2, "leave the target out")
 		r.follow("Find the transaction")
 		r.follow("Bring the rows back")
 		r.holds(s.atEnd)
@@ -101,12 +112,18 @@ var stories = map[string]func(*reader, shop){
 		r.sql(`truncate orders;` + "\n" + `\copy orders from work/orders.csv csv`)
 		r.holds(s.atMoment)
 		r.sql("drop table orders")
+		r.archive()
+		r.errs("pgahead scan --repo /backups -d shop orders", 2, "If it has been dropped")
+		r.errs("pgahead restore -D small --repo /backups -d shop --only orders", 2, "If it has been dropped")
+		r.errs("pgahead restore -D small --repo /backups -d shop --only orders,items", 2, "its own --only")
 		r.follow("A dropped table, with its definition")
 		r.holds(s.atEnd)
 	},
 	"docs/runbook/page-damaged.md": func(r *reader, s shop) {
 		r.sh(start)
-		r.sh(`printf damage | dd of="$PGDATA/$FILE" bs=1 seek=30000 conv=notrunc`, "FILE="+r.sql("select pg_relation_filepath('orders')"))
+		file := r.sql("select pg_relation_filepath('orders')")
+		r.sh(`printf damage | dd of="$PGDATA/$FILE" bs=1 seek=30000 conv=notrunc`, "FILE="+file)
+		r.errs("pgahead repair --repo /backups --dry-run --page "+file+":30000", 2, "has no block 30000")
 		r.follow("Find the damage")
 		r.follow("Repair it")
 		r.holds(s.atEnd)
@@ -204,4 +221,10 @@ func TestDebianRecipes(t *testing.T) {
 	r.page = manual.Read(t, "docs/runbook/server-crashed.md")
 	r.crashed("Debian and Ubuntu", "")
 	r.crashed("systemd", "pg_ctlcluster 15 main start")
+
+	r.page = manual.Read(t, "docs/archives.md")
+	r.loseMachine()
+	r.follow("pgBackRest")
+	r.sh("pg_ctlcluster 15 main start")
+	r.holds(shop.atMoment)
 }
