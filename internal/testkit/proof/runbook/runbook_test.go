@@ -32,7 +32,7 @@ func openShop(s *site) shop {
 	s.sh("pgbackrest --stanza=main stanza-create; pgbackrest --stanza=main backup")
 	s.sql(newOrders)
 	atMoment := s.sql(digest)
-	s.moment = s.sql("select clock_timestamp()")
+	s.moment = s.sql("select clock_timestamp() from pg_sleep(1)") // pgBackRest wants a later second than its backup's
 	s.sql(newOrders)
 	s.archive()
 	return shop{s, atMoment, s.sql(digest)}
