@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/slots"
@@ -31,9 +33,17 @@ type retention struct {
 // oldestNeeded returns the oldest position that a reader of pg_wal may want once
 // replay has reached end, and the server would start at redo.
 func (r *retention) oldestNeeded(redo, end wal.LSN) (wal.LSN, error) {
+	if r.settings.summarizes {
+		return 0, nil // the summarizer has seen none of it
+	}
+	return r.oldestNeededByOthers(redo, end)
+}
+
+// oldestNeededByOthers is oldestNeeded for all readers but the summarizer.
+func (r *retention) oldestNeededByOthers(redo, end wal.LSN) (wal.LSN, error) {
 	s := r.settings
-	if s.summarizes || s.archiveMode == "always" {
-		return 0, nil // neither the summarizer nor the archiver has seen any of it
+	if s.archiveMode == "always" {
+		return 0, nil // nor has the archiver
 	}
 	back := func(bytes int64) wal.LSN { return end - min(end, wal.LSN(bytes)) }
 	oldest := min(redo, back(s.keepBytes))
@@ -152,9 +162,12 @@ func (r *retention) shieldBypassed(ctx context.Context, h wal.History, end wal.L
 // makes a checkpoint while still in recovery, which drops the segments that no
 // reader needs without archiving them. pg_basebackup may leave its last one unmarked.
 func (r *retention) shieldExpired(ctx context.Context, end wal.LSN) error {
-	oldest, err := r.oldestNeeded(end, end)
+	oldest, err := r.oldestNeededByOthers(end, end)
 	if err != nil {
 		return err
+	}
+	if r.settings.summarizes {
+		oldest = min(oldest, r.summarized())
 	}
 	files, err := r.files.segments()
 	for _, f := range files {
@@ -163,6 +176,18 @@ func (r *retention) shieldExpired(ctx context.Context, end wal.LSN) error {
 		}
 	}
 	return err
+}
+
+// summarized returns where the summaries in pg_wal end, or 0 if none can be seen.
+func (r *retention) summarized() (end wal.LSN) {
+	entries, _ := os.ReadDir(r.files.path("summaries"))
+	for _, e := range entries {
+		var timeline, from, to uint64
+		if _, err := fmt.Sscanf(e.Name(), "%8X%16X%16X.summary", &timeline, &from, &to); err == nil {
+			end = max(end, wal.LSN(to))
+		}
+	}
+	return end
 }
 
 // trim follows a move of pg_control to redo. It removes the segments that no reader
