@@ -3,6 +3,7 @@ package pgbackrest
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -64,7 +65,7 @@ func TestPrecedenceIsPgBackRests(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			etc := machine(t, c.files, c.env...)
-			if got, err := configuredPath("main"); err != nil || got != c.want {
+			if got, err := configuredPath("main"); err != nil || !reflect.DeepEqual(got, c.want) {
 				t.Errorf("got %q, %v; want %q", got, err, c.want)
 			}
 			cmd := pgserver.Command(t.Context(), pgtest.Tool(t, "pgbackrest"), "--stanza=main", "help", "restore", "repo-path")
@@ -153,7 +154,7 @@ func TestKeysGoOnlyWhereTheyBelong(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			machine(t, conf, c.env...)
-			if got, err := S3Config(c.place, repo.Options{}); err != nil || got != c.want {
+			if got, err := S3Config(c.place, repo.Options{}); err != nil || !reflect.DeepEqual(got, c.want) {
 				t.Errorf("got %#v, %v", got, err)
 			}
 		})
