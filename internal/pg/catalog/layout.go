@@ -28,7 +28,7 @@ func (s Source) checkLayoutsIn(ctx context.Context, db Database) (err error) {
 	if c.mapped, err = s.readMap(db.Tablespace, db.OID); err != nil {
 		return err
 	}
-	listed, err := c.readColumns(ctx, setOf(pgAttribute, pgDatabase))
+	listed, err := c.readColumns(ctx, setOf(pgAttribute, pgDatabase, pgInherits, pgNamespace, pgClass))
 	switch version := s.Dir.Control.Version; {
 	case err != nil:
 		return err

@@ -111,6 +111,9 @@ func Decompress(stored []byte, scratch *[]byte) ([]byte, error) {
 	if method == methodPglz {
 		return data, pglz.Decompress(data, src)
 	}
+	if size == 0 { // no value is, and the library would crash
+		return nil, errors.New("a compressed value claims to be empty")
+	}
 	if n, err := lz4.UncompressBlock(src, data); err != nil || n != size {
 		return nil, errors.New("corrupt lz4 data")
 	}

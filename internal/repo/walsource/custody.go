@@ -80,9 +80,14 @@ func (c *Command) lostWitness(ctx context.Context) (*fetch, error) {
 	return again[0], nil
 }
 
-// rescue keeps a file at once. Close tries again, and reports a failure.
+// rescue keeps a file at once, at the second try if need be. Close tries again, and
+// reports a failure.
 func (c *Command) rescue(ctx context.Context, name string, consumed bool) {
-	if c.store.keep(ctx, name) == nil && consumed {
+	err := c.store.keep(ctx, name)
+	if err != nil {
+		err = c.store.keep(ctx, name)
+	}
+	if err == nil && consumed {
 		c.consumed.add(c.identity(), name)
 	}
 }
