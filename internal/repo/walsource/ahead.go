@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -41,7 +43,8 @@ type expander struct {
 	clock      int // counts the uses of expansions
 	expansions map[segmentID]*expansion
 	spare      chan []byte
-	ctx        context.Context // of the background work
+	decoding   *semaphore.Weighted // more decoders than this would push each other out of the caches
+	ctx        context.Context     // of the background work
 	stop       context.CancelFunc
 }
 
@@ -60,6 +63,7 @@ type expansion struct {
 func newExpander(size wal.SegmentSize, opts Options) *expander {
 	e := &expander{size: size, room: int(cmp.Or(opts.Memory, defaultMemory) / int64(size)), jobs: cmp.Or(opts.Jobs, runtime.GOMAXPROCS(0))}
 	e.expansions, e.spare = map[segmentID]*expansion{}, make(chan []byte, min(e.room, 2*e.jobs+heldByReader))
+	e.decoding = semaphore.NewWeighted(int64(2 * e.jobs))
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	e.setWaiting(0)
 	return e
@@ -161,6 +165,10 @@ func (e *expander) fill(ctx context.Context, x *expansion) error {
 		return err
 	}
 	defer in.Close()
+	if err := e.decoding.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer e.decoding.Release(1)
 	select {
 	case x.content = <-e.spare:
 	default:

@@ -25,5 +25,5 @@ func (c chore) run(ctx context.Context, cluster *pgserver.Cluster, scale int) er
 	for i := range c.times * scale {
 		statements = append(statements, fmt.Sprintf(c.statement, i))
 	}
-	return cluster.Exec(ctx, statements...)
+	return cluster.Exec(ctx, append(statements, "checkpoint")...) // or pgahead would leave all to the server
 }
