@@ -259,9 +259,13 @@ func (w *twin) testCaps(t *testing.T) {
 }
 
 func (w *twin) testResumes(t *testing.T) {
+	var long atomic.Int64 // requests; the last part is too short to stall
 	for what, choose := range map[string]func(int64, *http.Request) pgserver.Fault{
 		"each connection is cut": func(int64, *http.Request) pgserver.Fault { return pgserver.Fault{Cut: true, After: 1<<20 + 1} },
-		"two stall":              func(n int64, _ *http.Request) pgserver.Fault { return pgserver.Fault{Stall: n <= 2, After: 300_000} },
+		"two stall": func(_ int64, r *http.Request) pgserver.Fault {
+			short := strings.HasPrefix(r.Header.Get("Range"), fmt.Sprintf("bytes=%d-", 3*partSize))
+			return pgserver.Fault{Stall: !short && long.Add(1) <= 2, After: 300_000}
+		},
 		"the server is away": func(n int64, _ *http.Request) pgserver.Fault {
 			if n <= quickTries+1 {
 				return pgserver.Fault{Status: http.StatusServiceUnavailable}

@@ -130,6 +130,8 @@ func (l *life) noteWAL(stage string, shared wal.LSN) {
 			spares++
 		case ok && tli < current && start >= shared && !l.streamed && l.describe(n.Path("pg_wal", name), shared) == laterWAL:
 			// The server removes WAL past the fork at once. It may be the only copy, so pgahead leaves it to age.
+		case ok && tli < current && l.Summarize && !l.reference && isPartialToo(n.Path("pg_wal", name)):
+			// The server waits for its summarizer before it renames the segment. pgahead has to leave it under both names.
 		case name != "archive_status" && name != "summaries" && name != consumedRecord && !strings.HasPrefix(name, "xlogtemp."):
 			l.noteFile(stage, "pg_wal/", n.Path("pg_wal", name), shared)
 		}
@@ -143,6 +145,12 @@ func (l *life) noteWAL(stage string, shared wal.LSN) {
 		}
 	}
 	l.notes.add(stage, "the summarizer", l.summarizer)
+}
+
+// isPartialToo reports whether a segment has a .partial file of the same bytes.
+func isPartialToo(path string) bool {
+	partial, err := os.ReadFile(path + ".partial")
+	return err == nil && slices.Equal(partial, get(os.ReadFile(path)))
 }
 
 // noteArchive notes all that the subject has ever archived, and any harm to what was there.
