@@ -55,7 +55,7 @@ func leftBehind(t *testing.T, pg pgtest.Install, settings ...string) (primary *c
 func catchUp(t *testing.T, standby, primary *cluster, args ...string) summary {
 	t.Helper()
 	end := position(t, primary, flushed)
-	if end%8192 == 0 { // the WAL writer flushes whole pages, and so may stop within a record
+	if end%8192 == 0 && end%(1<<20) != 0 { // short of a switch, the WAL writer has stopped within a record
 		primary.Exec("begin; set local synchronous_commit = local; select pg_logical_emit_message(true, '', ''); commit")
 		end = position(t, primary, flushed)
 	}
