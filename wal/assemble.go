@@ -16,6 +16,9 @@ const (
 
 // read checks and decodes the record after the last one.
 func (r *Reader) read(ctx context.Context) error {
+	if c := r.chunk; c != nil && len(c.index.rest) > 0 && c.index.next == r.next && c.index.prev == r.prev {
+		return r.readIndexed(&c.index)
+	}
 	var abandoned LSN
 	for from := r.next; ; from = r.at {
 		r.broken = 0
@@ -28,10 +31,14 @@ func (r *Reader) read(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if raw != nil {
+		switch {
+		case raw == nil:
+			abandoned = start
+		case !walfmt.CRCMatches(raw):
+			return invalidf("the record at %s fails its checksum", start)
+		default:
 			return r.accept(raw, start, end, abandoned)
 		}
-		abandoned = start
 	}
 }
 
@@ -169,18 +176,16 @@ func (r *Reader) checkHeader(h []byte, start LSN) error {
 	switch {
 	case prev != r.prev && (r.prev != 0 || prev >= start):
 		return invalidf("the record at %s links back to %s", start, prev)
-	case rmgr > LogicalMessage && rmgr < FirstCustomRmgr:
+	case !rmgr.possible():
 		return invalidf("the record at %s names the resource manager %d", start, rmgr)
 	}
 	return nil
 }
 
-// accept makes raw the current record if it checks out.
+func (r Rmgr) possible() bool { return r <= LogicalMessage || r >= FirstCustomRmgr }
+
+// accept makes raw, whose checksum is right, the current record if it can be decoded.
 func (r *Reader) accept(raw []byte, start, end, abandoned LSN) error {
-	vouched := abandoned == 0 && !r.seeking && r.chunk.check.vouches(r.next, end)
-	if !vouched && !walfmt.CRCMatches(raw) {
-		return invalidf("the record at %s fails its checksum", start)
-	}
 	// When rereads have used up the chunks that may be held, records are
 	// retained as copies instead. A long one is a copy already.
 	retainable := len(r.held) < r.maxHeld

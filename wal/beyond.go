@@ -14,6 +14,7 @@ import (
 func (r *Reader) lookBeyond(ctx context.Context) (*DamageError, error) {
 	size, failedAt := r.opt.SegmentSize, r.at
 	found := &DamageError{}
+	defer r.feed.withoutIndexes()()
 	if start := r.recordInPage(); start != 0 {
 		found.add(start, failedAt+walfmt.PageSize)
 	}

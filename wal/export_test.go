@@ -1,12 +1,9 @@
 package wal
 
-// CheckAheadAtOnce makes the early checks that a Reader offers always happen.
-func (r *Reader) CheckAheadAtOnce() { r.feed.spawn = func(check func()) { check() } }
-
-// WasVouchedFor reports whether an early check covered the last record.
-func (r *Reader) WasVouchedFor() bool {
-	e := &r.chunk.check
-	return e.from == r.next && r.prev > r.chunk.start
+// WasIndexed reports whether the last record came from an index.
+func (r *Reader) WasIndexed() bool {
+	x := &r.chunk.index
+	return len(x.rest) < len(x.all) && x.next == r.next
 }
 
 // LongBytes is the memory that long records take outside the heap.

@@ -25,7 +25,8 @@ type chunk struct {
 	op       aio.Op
 	inFlight bool
 
-	check earlyCheck
+	helper helper
+	index  index
 
 	spill   []byte // a record that ends here and began in an earlier chunk
 	lastEnd LSN    // of the last record handed out from this chunk, or 0
@@ -49,14 +50,17 @@ type feed struct {
 	maxDepth int
 	size     int // of the next read; less than a chunk just after a segment that was mostly unused
 	batch    []*aio.Op
-	spawn    func(func()) // runs an early check; nil if there are none
+
+	ahead   int         // how many chunks are indexed ahead of the Reader
+	instant bool        // the last chunk needed no device, so reading far ahead would only spoil the cache
+	indexes [][]indexed // spare
 }
 
 // newFeed makes a feed whose caller holds at most held chunks at a time.
 func newFeed(e *aio.Engine, source Source, opt *Options, chunkSize, held int) (*feed, error) {
 	f := &feed{engine: e, source: source, opt: opt, depth: 1, size: chunkSize}
 	if opt.CheckAhead {
-		f.spawn = func(check func()) { go check() }
+		f.ahead = indexedAhead()
 	}
 	f.maxDepth = min(e.Concurrency(), maxReadAhead/chunkSize)
 	chunks := make([]chunk, max(f.maxDepth, 1)+held)
@@ -81,14 +85,19 @@ func (f *feed) take(ctx context.Context, lsn LSN) *chunk {
 	if len(f.queue) == 0 || f.queue[0].start != lsn {
 		f.discard()
 		f.next = lsn
-		f.issue(ctx, 1)
+		f.issue(ctx, 1, false)
 	}
-	c := f.pop()
-	f.issue(ctx, min(f.depth-1, f.maxDepth))
+	f.indexNext()
+	c, depth := f.pop(), min(f.depth-1, f.maxDepth)
+	if f.instant {
+		depth = min(depth, f.ahead)
+	}
+	f.issue(ctx, depth, f.ahead > 0)
+	f.indexNext()
 	f.depth = min(2*f.depth, f.maxDepth+1)
+	helped := c.helper.running
 	c.wait()
-	f.offerChecks()
-	c.check.withdraw()
+	f.instant = helped && c.helper.instant
 	return c
 }
 
@@ -102,8 +111,9 @@ func (f *feed) pop() *chunk {
 	return c
 }
 
-// issue starts reads until depth of them are queued.
-func (f *feed) issue(ctx context.Context, depth int) {
+// issue starts reads until depth of them are queued. Only a chunk that the Reader
+// will enter at its start may be helped.
+func (f *feed) issue(ctx context.Context, depth int, helped bool) {
 	for len(f.queue) < depth && !f.stopped {
 		c := f.free[len(f.free)-1]
 		f.free = f.free[:len(f.free)-1]
@@ -111,6 +121,11 @@ func (f *feed) issue(ctx context.Context, depth int) {
 		f.size = min(4*f.size, len(c.buffer))
 		f.queue = append(f.queue, c)
 		f.next, f.stopped = c.end(), c.stop != nil
+		if helped && len(c.data) > 0 {
+			f.startHelper(ctx, c)
+		} else if c.inFlight {
+			f.batch = append(f.batch, &c.op)
+		}
 	}
 	f.submit(ctx)
 }
@@ -139,7 +154,7 @@ func (f *feed) prepare(ctx context.Context, c *chunk, size int) {
 	s := f.segment
 	if s == nil || c.start < s.at || c.start >= s.end {
 		f.submit(ctx) // opening may wait for a fetch
-		f.closeSegment()
+		f.closeSegment(nil)
 		var err error
 		if s, err = f.openSegment(ctx, c.start); err != nil {
 			c.stop = err
@@ -163,10 +178,10 @@ func (f *feed) prepare(ctx context.Context, c *chunk, size int) {
 	c.op.Kind, c.op.File, c.op.Offset, c.op.Buffers = aio.Read, s.file, int64(c.start-s.start), c.vector[:]
 	c.op.Cache = f.opt.Follow
 	c.inFlight = true
-	f.batch = append(f.batch, &c.op)
 }
 
 func (c *chunk) wait() {
+	c.helper.wait()
 	if c.inFlight {
 		c.inFlight = false
 		c.finish(c.op.Wait())
@@ -194,8 +209,9 @@ func (f *feed) peek(ctx context.Context, lsn LSN) *chunk {
 	f.discard()
 	c := f.free[len(f.free)-1]
 	f.free, f.next = f.free[:len(f.free)-1], lsn
-	f.prepare(ctx, c, walfmt.PageSize)
-	f.submit(ctx)
+	if f.prepare(ctx, c, walfmt.PageSize); c.inFlight {
+		f.engine.Submit(ctx, &c.op)
+	}
 	c.wait()
 	return c
 }
@@ -205,8 +221,7 @@ const maxKeptSpill = 64 << 10
 
 func (f *feed) recycle(c *chunk) {
 	c.wait()
-	c.check.withdraw()
-	c.check.offered, c.check.from, c.check.to = false, 0, 0
+	f.dropIndex(c)
 	c.segment.release()
 	c.segment, c.lastEnd = nil, 0
 	if cap(c.spill) > maxKeptSpill {
@@ -230,11 +245,15 @@ func (f *feed) rewind(keep *segmentFile) {
 		keep.users++
 	}
 	f.discard()
-	f.closeSegment()
+	f.closeSegment(keep)
 	f.segment, f.depth = keep, 1
 }
 
-func (f *feed) closeSegment() {
+// closeSegment gives a source its memory back at once, since the chunks are copies.
+func (f *feed) closeSegment(keep *segmentFile) {
+	if f.segment != keep {
+		f.segment.closeContent()
+	}
 	f.segment.release()
 	f.segment = nil
 }

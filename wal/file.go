@@ -138,7 +138,14 @@ func (s *segmentFile) release() {
 	}
 	if s.file != nil {
 		_ = s.file.Close()
-	} else {
+	}
+	s.closeContent()
+}
+
+// closeContent leaves nothing more to be read from a segment that is not a plain file.
+func (s *segmentFile) closeContent() {
+	if s != nil && s.Content != nil {
 		_ = s.Content.Close()
+		s.Content, s.at = nil, s.end
 	}
 }

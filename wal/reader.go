@@ -39,8 +39,8 @@ type Options struct {
 	// RetainOnlyBlocks limits Retain to the records that refer to blocks. The
 	// others can be huge, and are then held one at a time.
 	RetainOnlyBlocks bool
-	// CheckAhead lets other goroutines verify checksums ahead of Next, which
-	// is faster if there is a core to spare.
+	// CheckAhead lets other goroutines read, find and verify records ahead of
+	// Next, which is faster if there is a core to spare.
 	CheckAhead bool
 }
 
@@ -233,7 +233,7 @@ func (r *Reader) rewind(keepFile bool) {
 // leaveChunk gives up the current chunk, and those whose records have expired.
 func (r *Reader) leaveChunk() {
 	if r.chunk != nil {
-		if r.chunk.lastEnd != 0 && r.opt.Retain > 0 {
+		if r.feed.dropIndex(r.chunk); r.chunk.lastEnd != 0 && r.opt.Retain > 0 {
 			r.held = append(r.held, r.chunk)
 		} else {
 			r.feed.recycle(r.chunk)
@@ -272,8 +272,8 @@ func (r *Reader) enterPage(ctx context.Context, lsn LSN) error {
 	if err := r.loadPage(ctx, lsn); err != nil {
 		return err
 	}
-	if lsn >= r.chunk.check.to {
-		r.touched = walfmt.Touch(r.page)
+	if len(r.chunk.index.rest) == 0 {
+		r.touched = touch(r.page)
 	}
 	return r.checkPage(r.page, lsn, r.chunk.segment.Path)
 }

@@ -22,7 +22,7 @@ func (r *replayer) catchUp(ctx, stopped context.Context) error {
 
 // followTimeline moves the cursor on to a timeline that has appeared, if one has.
 func (r *replayer) followTimeline(ctx, stopped context.Context) (moved bool, err error) {
-	if err := r.pages.Drain(ctx); err != nil {
+	if err := r.pages.Drain(); err != nil {
 		return false, err
 	}
 	if primary := r.dir.Sources.Primary; primary != nil {

@@ -43,7 +43,7 @@ func (r *replayer) follow(ctx, stopped context.Context) error {
 		default:
 			r.trouble = nil
 		}
-		if err := r.pages.Drain(ctx); err != nil {
+		if err := r.pages.Drain(); err != nil {
 			return err
 		}
 		if r.dir.CanRestart(r.cursor) && r.cursor.Usable.LSN != tried {

@@ -90,9 +90,9 @@ func removes(rec *wal.Record, outcome *xact.Outcome) bool {
 }
 
 // hold stops applying records, from the cursor's last on.
-func (r *replayer) hold(ctx context.Context) error {
+func (r *replayer) hold() error {
 	r.holdback.holding, r.holdback.mark = true, r.cursor.Mark()
-	return r.pages.Drain(ctx)
+	return r.pages.Drain()
 }
 
 // resume goes back to the held record. The cursor has found a checkpoint past it,

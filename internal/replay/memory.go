@@ -11,7 +11,8 @@ const overhead = 64 << 20
 func ShareMemory(memory int64, readsInPlace bool) (forPages, forSource int64) {
 	usable := max(memory-overhead, memory/2)
 	if readsInPlace {
-		forSource = min(usable/4, 256<<20)
+		// With two segments of the usual size, one is decompressed while the other is replayed.
+		forSource = min(max(usable/4, min(usable/3, 32<<20)), 256<<20)
 	}
 	return max(usable-forSource, pagestore.MinMemory), forSource
 }

@@ -122,6 +122,27 @@ func CRC(record []byte) uint32 { return checksum.Record(record) }
 // CRCMatches reports whether a whole record carries its own checksum.
 func CRCMatches(record []byte) bool { return CRC(record) == le.Uint32(record[crcOffset:]) }
 
+// Pieces checks a record that is given to it a piece at a time.
+type Pieces struct {
+	header [RecordHeaderSize]byte
+	filled int
+	crc    uint32
+}
+
+// Add takes the next piece.
+func (p *Pieces) Add(piece []byte) {
+	n := copy(p.header[p.filled:], piece)
+	p.filled, p.crc = p.filled+n, crc32.Update(p.crc, castagnoli, piece[n:])
+}
+
+// Header returns the record's header.
+func (p *Pieces) Header() []byte { return p.header[:] }
+
+// CRCMatches is the package's function of that name, once all pieces have been added.
+func (p *Pieces) CRCMatches() bool {
+	return crc32.Update(p.crc, castagnoli, p.header[:crcOffset]) == le.Uint32(p.header[crcOffset:])
+}
+
 // SoundRecord reports whether data starts with a whole record that carries its own
 // checksum, and returns its length and the position that it links back to.
 func SoundRecord(data []byte) (length int, prev page.LSN, ok bool) {

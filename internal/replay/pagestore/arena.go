@@ -2,8 +2,10 @@ package pagestore
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -16,27 +18,41 @@ const noFrame frame = -1
 // place is a distance from the arena's end, in units of 8 bytes. 0 is nowhere.
 type place uint32
 
-// pending is the records that wait for a page to be read: a list of links, each
-// naming one reference of a stored record.
+// pending is the records that wait for a page to be read, as a list.
 //
-//	| next link | record | index of the reference |
+//	| the next one's place | unused | stored record |
 type pending struct {
 	first, last place
 	bytes       uint32
 }
 
-const linkSize = 16
+const linkSize = 8
 
-// arena is the memory of frames, and of pending and deferred records.
+// arena is the memory of frames, and of pending and deferred records. The store hands out
+// the frames. Each shard takes space for records itself, a piece at a time.
 type arena struct {
 	memory    *aio.Arena
 	bytes     []byte
 	deferrals []byte // space for each frame
-	frames    frame  // how many have ever been taken
-	free      []frame
-	warmed    frame // the kernel has supplied the memory before this one
-	stored    place // how far the pending records reach
+	spanSize  frame
+	piece     place
+	_         [64]byte // the shards read the fields above, and the store writes those below
+
+	frames   frame // how many have been given to spans
+	free     []frame
+	promised int // bytes that the shards may yet take
+	_        [64]byte
+
+	stored atomic.Uint32 // how far the pending records reach
+	_      [64]byte
 }
+
+// A span is frames that are kept for one shard, so that two cores do not both wait for
+// the kernel to supply the same huge page.
+type span struct{ next, end frame }
+
+// space is what is left of a shard's piece.
+type space struct{ used, end place }
 
 func newArena(size int) (*arena, error) {
 	frames := min(size/(page.Size+deferredSize), math.MaxInt32)
@@ -47,45 +63,49 @@ func newArena(size int) (*arena, error) {
 	return &arena{memory: memory, bytes: memory.Bytes()[:frames*page.Size], deferrals: memory.Bytes()[frames*page.Size:]}, nil
 }
 
-func (a *arena) close() error { return a.memory.Close() }
-
-func (a *arena) reset() { a.frames, a.free, a.stored = 0, a.free[:0], 0 }
-
-// fits reports whether there is room for some frames, and for a record with a
-// link to each of them.
-func (a *arena) fits(frames, recordSize int) bool {
-	records := int(a.stored)*8 + recordSize + 8 + frames*linkSize
-	return (int(a.frames)+max(frames-len(a.free), 0))*page.Size+records <= len(a.bytes) && records/8 < math.MaxUint32
+// shareAmong sizes spans and pieces, so that what the shards hold unused is little of the whole.
+func (a *arena) shareAmong(shards int) {
+	const hugePage, largestPiece = 2 << 20, 64 << 10
+	share := len(a.bytes) / 64 / shards
+	a.spanSize, a.piece = frame(max(1, min(share, hugePage)/page.Size)), place(min(share, largestPiece)/8)
+	a.promised = shards * int(a.piece) * 8
 }
 
-func (a *arena) takeFrame() frame {
+func (a *arena) close() error { return a.memory.Close() }
+
+func (a *arena) reset() {
+	a.frames, a.free = 0, a.free[:0]
+	a.stored.Store(0)
+}
+
+// room is the bytes between the frames and the pending records that nobody has a claim on.
+func (a *arena) room() int {
+	return min(len(a.bytes)-int(a.frames)*page.Size, 8*math.MaxUint32) - int(a.stored.Load())*8 - a.promised
+}
+
+func (a *arena) fitsFrame(s *span) bool {
+	return len(a.free) > 0 || s.next < s.end || len(a.bytes)-int(a.frames+a.spanSize)*page.Size >= int(a.stored.Load())*8+a.promised
+}
+
+func (a *arena) takeFrame(s *span) frame {
 	if n := len(a.free); n > 0 {
 		f := a.free[n-1]
 		a.free = a.free[:n-1]
 		return f
 	}
-	a.frames++
-	return a.frames - 1
+	if s.next == s.end {
+		s.next, s.end = a.frames, a.frames+a.spanSize
+		a.frames = s.end
+	}
+	s.next++
+	return s.next - 1
 }
 
-// warm has the kernel supply the next huge page that frames will need, and
-// reports whether there was one. In a virtual machine that can take milliseconds.
-func (a *arena) warm() bool {
-	const ahead = 8 * framesPerShard
-	next := (max(a.warmed, a.frames) + framesPerShard - 1) / framesPerShard * framesPerShard
-	if next >= a.frames+min(a.frames, ahead) || (int(next)+framesPerShard)*page.Size+int(a.stored)*8 > len(a.bytes) {
-		return false
-	}
-	a.page(next)[0], a.warmed = 0, next+framesPerShard
-	return true
-}
-
-// forget frees what e holds. Nobody may be using its frame.
-func (a *arena) forget(e *entry) {
-	if e.frame != noFrame {
-		a.free = append(a.free, e.frame)
-	}
-	e.frame, e.pending, e.deferred, e.flags = noFrame, pending{}, 0, e.flags&writtenBehind
+// detach empties e, and returns what it held.
+func (a *arena) detach(e *entry) jobPage {
+	p := jobPage{block: e.block, frame: e.frame, deferred: e.deferred, pending: e.pending, tracked: e.flags&tracksFreeSpace != 0}
+	e.empty()
+	return p
 }
 
 func (a *arena) page(f frame) *page.Page { return (*page.Page)(a.bytes[int(f)*page.Size:]) }
@@ -94,42 +114,50 @@ func (a *arena) deferred(f frame) []byte { return a.deferrals[int(f)*deferredSiz
 
 func (a *arena) at(p place) []byte { return a.bytes[len(a.bytes)-int(p)*8:] }
 
-// store copies a record.
-func (a *arena) store(rec *wal.Record) place {
-	a.stored += place((len(rec.Raw) + 7) / 8)
-	store(a.at(a.stored), rec)
-	return a.stored
+// mostFor is the most that a pending record of some length takes, with the rest of a
+// piece that is too short for it.
+func (a *arena) mostFor(length int) int {
+	size := linkSize + walfmt.Align(length)
+	return size + min(size, int(a.piece)*8/4)
 }
 
-// link appends one reference of a stored record to c.
-func (a *arena) link(c *pending, record place, index, recordSize int) {
-	a.stored += linkSize / 8
-	b := a.at(a.stored)
-	le.PutUint32(b, 0)
-	le.PutUint32(b[4:], uint32(record))
-	b[8] = byte(index)
-	if c.first == 0 {
-		c.first = a.stored
-	} else {
-		le.PutUint32(a.at(c.last), uint32(a.stored))
+func (a *arena) takeSpace(s *space, size place) place {
+	if size > a.piece/4 {
+		return place(a.stored.Add(uint32(size)))
 	}
-	c.last, c.bytes = a.stored, c.bytes+uint32(recordSize)
+	if s.end-s.used < size {
+		s.end = place(a.stored.Add(uint32(a.piece)))
+		s.used = s.end - a.piece
+	}
+	s.used += size
+	return s.used
 }
 
-// follow returns what a link names, and the next link.
-func (a *arena) follow(at place) (record []byte, reference uint8, next place) {
+// link appends a copy of t's record to c.
+func (a *arena) link(s *space, c *pending, t *task) {
+	at := a.takeSpace(s, place(linkSize+walfmt.Align(len(t.record)))/8)
+	le.PutUint32(a.at(at), 0)
+	store(a.at(at)[linkSize:], t)
+	if c.first == 0 {
+		c.first = at
+	} else {
+		le.PutUint32(a.at(c.last), uint32(at))
+	}
+	c.last, c.bytes = at, c.bytes+uint32(len(t.record))
+}
+
+// follow returns a pending record, and the place of the next.
+func (a *arena) follow(at place) (record []byte, next place) {
 	link := a.at(at)
-	record = a.at(place(le.Uint32(link[4:])))
-	return record[:le.Uint32(record)], link[8], place(le.Uint32(link))
+	return link[linkSize:][:le.Uint32(link[linkSize:])], place(le.Uint32(link))
 }
 
 // replay applies c to p, and returns what applyStored does.
 func (a *arena) replay(ap *applier, c pending, p *page.Page) (missing wal.LSN, err error) {
 	for next := c.first; next != 0 && missing == 0 && err == nil; {
 		var record []byte
-		var reference uint8
-		record, reference, next = a.follow(next)
-		missing, err = ap.applyStored(record, reference, p)
+		record, next = a.follow(next)
+		missing, err = ap.applyStored(record, p)
 	}
 	return missing, err
 }

@@ -1,8 +1,11 @@
 package pagestore
 
 import (
+	"cmp"
 	"context"
 	"slices"
+
+	"github.com/pgahead/pgahead/page"
 )
 
 // A page is written early if it was built from nothing as one of a streak of
@@ -16,34 +19,36 @@ const (
 	behindPages = 1024 // written in one go
 )
 
-type candidate struct {
+type forkPage struct {
 	fork  *fork
-	entry int32
+	block page.Number
 }
 
-// behind is the pages that may be written early, oldest first.
+// A releasedPage has left its shard, with its frame.
+type releasedPage struct {
+	fork *fork
+	jobPage
+}
+
+// behind is the pages on their way to being written early.
 type behind struct {
-	queue []candidate
-	ids   []int32
+	queue    []forkPage // that may be, oldest first
+	released []releasedPage
 }
 
-func (b *behind) drop(f *fork) {
-	b.queue = slices.DeleteFunc(b.queue, func(c candidate) bool { return c.fork == f })
-}
-
-// noteFresh sees each page that gets a frame without being read.
-func (s *Store) noteFresh(f *fork, id int32) {
-	e := &s.table.entries[id]
-	if e.block-f.lastFresh+nearBlocks <= 2*nearBlocks {
+// inStreak sees each page that is overwritten, and reports whether it may be written early.
+func (s *Store) inStreak(f *fork, block page.Number) bool {
+	if block-f.lastFresh+nearBlocks <= 2*nearBlocks {
 		f.streak++
 	} else {
 		f.streak /= 2 // an index build returns to an inner page now and then
 	}
-	if f.lastFresh = e.block; f.streak >= minStreak && e.flags&writtenBehind == 0 && !s.cfg.Lazy && !s.held(f, e.block) {
-		f.streak = min(f.streak, 64*minStreak)
-		e.flags |= writtenBehind
-		s.behind.queue = append(s.behind.queue, candidate{f, id})
+	if f.lastFresh = block; f.streak < minStreak || s.cfg.Lazy || s.held(f, block) {
+		return false
 	}
+	f.streak = min(f.streak, 64*minStreak)
+	s.behind.queue = append(s.behind.queue, forkPage{f, block})
+	return true
 }
 
 // writeBehind runs between rounds.
@@ -54,28 +59,71 @@ func (s *Store) writeBehind(ctx context.Context) error {
 		}
 	}
 	b := &s.behind
-	if len(b.queue) < behindPages+quietRounds*roundBytes/8192 {
-		return nil
-	}
-	if err := s.cfg.BeforeWrite(ctx); err != nil {
-		return err
-	}
-	if used := s.spills.bytes.Load(); used > 0 && !s.cfg.Spill.Fits(used, 0) { // the relations need the space
-		return s.flush(ctx, true)
-	}
-	due := b.queue[:behindPages]
-	slices.SortStableFunc(due, func(a, b candidate) int { return int(a.fork.id) - int(b.fork.id) })
-	for len(due) > 0 {
-		f := due[0].fork
-		for b.ids = b.ids[:0]; len(due) > 0 && due[0].fork == f; due = due[1:] {
-			if e := &s.table.entries[due[0].entry]; e.frame != noFrame && s.workers.done(e.round) {
-				b.ids = append(b.ids, due[0].entry)
-			}
+	if len(b.released) > 0 {
+		if used := s.spills.bytes.Load(); used > 0 && !s.cfg.Spill.Fits(used, 0) { // the relations need the space
+			return s.flush(ctx, true)
 		}
-		if err := s.write(ctx, f, b.ids, false); err != nil {
+		if err := s.writeReleased(ctx); err != nil {
 			return err
 		}
 	}
-	b.queue = slices.Delete(b.queue, 0, behindPages)
+	if len(b.queue) >= behindPages+quietRounds*int(s.pipeline.roundBytes)/page.Size {
+		for _, p := range b.queue[:behindPages] {
+			if !p.fork.dropped {
+				s.queue(s.laneOf(p.fork.key, p.block), release, p.fork, p.block)
+				p.fork.released, p.fork.releasedIn = true, s.pipeline.current
+			}
+		}
+		b.queue = slices.Delete(b.queue, 0, behindPages)
+	}
 	return nil
+}
+
+func (sh *shard) release(b *batch, t *task) {
+	e := sh.find(t.forkID, t.block)
+	if e.flags&candidate != 0 && !e.changedLately(b.number) {
+		e.flags |= writtenBehind
+		b.released = append(b.released, releasedPage{t.fork, sh.arena.detach(e)})
+	}
+}
+
+func (s *Store) writeReleased(ctx context.Context) error {
+	due := s.behind.released
+	if len(due) == 0 {
+		return nil
+	}
+	err := s.cfg.BeforeWrite(ctx)
+	slices.SortFunc(due, func(a, b releasedPage) int {
+		return cmp.Or(cmp.Compare(a.fork.id, b.fork.id), cmp.Compare(a.block, b.block))
+	})
+	for len(due) > 0 && err == nil {
+		f := due[0].fork
+		if err = s.materialise(ctx, f); err == nil {
+			err = s.submitAll(job{ctx: ctx, fork: f}, func(yield func(jobPage) bool) {
+				for ; len(due) > 0 && due[0].fork == f && yield(due[0].jobPage); due = due[1:] {
+				}
+			})
+		}
+	}
+	s.behind.released = s.behind.released[:0]
+	return err
+}
+
+// stopWriting returns once no page of f from a block on is being written, or will be early.
+func (s *Store) stopWriting(f *fork, from page.Number) error {
+	if !f.released {
+		return nil
+	}
+	err := s.finishRound(f.releasedIn)
+	s.behind.released = slices.DeleteFunc(s.behind.released, func(p releasedPage) bool {
+		gone := p.fork == f && p.block >= from
+		if gone {
+			s.arena.free = append(s.arena.free, p.frame)
+		}
+		return gone
+	})
+	if f.writing > 0 {
+		err = cmp.Or(err, s.drainFlushers())
+	}
+	return err
 }

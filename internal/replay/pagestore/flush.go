@@ -3,6 +3,7 @@ package pagestore
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/redo/fsm"
@@ -12,16 +13,16 @@ import (
 // Flush brings the sink up to the last record added, and empties the store.
 // It syncs nothing.
 func (s *Store) Flush(ctx context.Context) error {
-	if err := s.Drain(ctx); err != nil {
-		return err
-	}
 	return s.flush(ctx, false)
 }
 
 // flush is told if the store is merely full. It then spills if it can, and otherwise
 // expects that many of the pages will be wanted again.
 func (s *Store) flush(ctx context.Context, full bool) (err error) {
-	if err := s.quiesce(); err != nil {
+	if err := s.Drain(); err != nil {
+		return err
+	}
+	if err := cmp.Or(s.writeReleased(ctx), s.drainFlushers()); err != nil {
 		return err
 	}
 	if s.forks.len() > 0 {
@@ -46,13 +47,11 @@ func (s *Store) flush(ctx context.Context, full bool) (err error) {
 		err = s.recordFreeSpace(ctx, forks)
 	}
 	for _, f := range s.forks.byKey {
-		if f.entries, f.freeSpace = nil, nil; f.missingLSN == 0 && len(f.stretches) == 0 {
+		if f.lanes, f.released, f.freeSpace = 0, false, nil; f.missingLSN == 0 && len(f.stretches) == 0 {
 			s.forks.remove(f)
 		}
 	}
-	s.table.reset()
-	s.arena.reset()
-	s.behind.queue = s.behind.queue[:0]
+	s.empty()
 	return err
 }
 
@@ -62,7 +61,7 @@ func (s *Store) writeAll(ctx context.Context, forks []*fork, wantedAgain bool) e
 		return err
 	}
 	for _, f := range forks {
-		if err := s.write(ctx, f, f.entries, wantedAgain); err != nil {
+		if err := s.write(ctx, f, wantedAgain); err != nil {
 			return err
 		}
 	}
@@ -96,26 +95,31 @@ func (s *Store) emptySpills() error {
 	return s.cfg.Spill.Empty()
 }
 
-// quiesce waits until no other goroutine uses a frame.
-func (s *Store) quiesce() error { return cmp.Or(s.drainWorkers(), s.drainFlushers()) }
-
-// write hands the dirty ones among some of f's entries to the flushers, in order.
-func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain bool) error {
-	entries := s.table.entries
-	s.order = slices.Grow(s.order[:0], len(ids))
-	s.appendDirty(ids)
+// write hands f's dirty pages to the flushers, in order.
+func (s *Store) write(ctx context.Context, f *fork, wantedAgain bool) error {
+	s.order = s.order[:0]
+	s.appendDirty(f)
 	creates := s.fitsOneWrite(f)
 	if creates {
 		f.exists, f.onDisk = true, f.size
 	} else if err := s.materialise(ctx, f); err != nil {
 		return err
 	}
+	return s.submitAll(job{ctx: ctx, fork: f, creates: creates, wantedAgain: wantedAgain}, func(yield func(jobPage) bool) {
+		for _, key := range s.order {
+			if !yield(s.arena.detach(&s.entries[int32(key)])) {
+				return
+			}
+		}
+	})
+}
+
+// submitAll makes jobs like model of a fork's pages, which are in order.
+func (s *Store) submitAll(model job, pages iter.Seq[jobPage]) error {
 	full := page.Number(s.cfg.Control.SegmentBlocks)
 	var j *job
-	for _, key := range s.order {
-		id := int32(key)
-		e := &entries[id]
-		if j != nil && (len(j.pages) == s.flushers.jobPages || j.pages[0].block/full != e.block/full) {
+	for p := range pages {
+		if j != nil && (len(j.pages) == s.flushers.jobPages || j.pages[0].block/full != p.block/full) {
 			if err := s.submit(j); err != nil {
 				return err
 			}
@@ -123,9 +127,10 @@ func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain boo
 		}
 		if j == nil {
 			j = s.flushers.newJob()
-			j.ctx, j.fork, j.creates, j.wantedAgain, j.withoutImages = ctx, f, creates, wantedAgain, s.tearable
+			model.pages, model.withoutImages = j.pages, s.tearable
+			*j = model
 		}
-		j.pages, e.flags = append(j.pages, s.jobPage(id)), e.flags&^dirty|beingWritten
+		j.pages = append(j.pages, p)
 	}
 	if j == nil {
 		return nil
@@ -137,15 +142,15 @@ func (s *Store) write(ctx context.Context, f *fork, ids []int32, wantedAgain boo
 func (s *Store) fitsOneWrite(f *fork) bool {
 	pages := len(s.order)
 	return !f.exists && !s.cfg.Lazy && pages > 0 && pages == int(f.size) && pages <= min(s.flushers.jobPages, int(s.cfg.Control.SegmentBlocks)) &&
-		!slices.ContainsFunc(s.order, func(key uint64) bool { return s.table.entries[int32(key)].frame == noFrame })
+		!slices.ContainsFunc(s.order, func(key uint64) bool { return s.entries[int32(key)].frame == noFrame })
 }
 
-// appendDirty appends the dirty ones among a fork's entries to s.order, by their blocks.
+// appendDirty appends f's dirty entries to s.order, by their blocks.
 // With the block beside the id, sorting need not look at the entries.
-func (s *Store) appendDirty(ids []int32) {
+func (s *Store) appendDirty(f *fork) {
 	first := len(s.order)
-	for _, id := range ids {
-		if e := &s.table.entries[id]; e.flags&dirty != 0 {
+	for id, e := range s.pagesOf(f) {
+		if e.flags&dirty != 0 {
 			s.order = append(s.order, uint64(e.block)<<32|uint64(id))
 		}
 	}
@@ -153,15 +158,6 @@ func (s *Store) appendDirty(ids []int32) {
 }
 
 func blockOf(key uint64) page.Number { return page.Number(key >> 32) }
-
-func (s *Store) jobPage(id int32) jobPage {
-	e := &s.table.entries[id]
-	p := jobPage{entry: id, block: e.block, pending: e.pending, tracked: e.flags&tracksFreeSpace != 0}
-	if e.frame != noFrame {
-		p.page, p.deferred = s.arena.page(e.frame), s.arena.deferred(e.frame)[:e.deferred]
-	}
-	return p
-}
 
 func (fl *flushers) newJob() *job {
 	n := len(fl.idle)
@@ -181,6 +177,7 @@ func (s *Store) submit(j *job) error {
 		}
 	}
 	s.flushers.out++
+	j.fork.writing++
 	s.flushers.todo <- j
 	return nil
 }
@@ -188,6 +185,7 @@ func (s *Store) submit(j *job) error {
 // reap takes a finished job back.
 func (s *Store) reap(j *job) error {
 	s.flushers.out--
+	j.fork.writing--
 	s.flushers.idle = append(s.flushers.idle, j)
 	if j.err == nil {
 		s.account(j)
@@ -199,7 +197,9 @@ func (s *Store) reap(j *job) error {
 func (s *Store) account(j *job) {
 	for i := range j.pages {
 		p := &j.pages[i]
-		s.arena.forget(&s.table.entries[p.entry])
+		if p.frame != noFrame {
+			s.arena.free = append(s.arena.free, p.frame)
+		}
 		s.noteWritten(j.fork, p)
 	}
 }

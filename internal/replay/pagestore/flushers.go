@@ -7,6 +7,7 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
+	"github.com/pgahead/pgahead/internal/sys/stage"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -25,10 +26,9 @@ type job struct {
 }
 
 type jobPage struct {
-	entry    int32
 	block    page.Number
-	page     *page.Page // the frame, or nil if the page must be read
-	deferred []byte
+	frame    frame // with none, the page must be read
+	deferred uint16
 	pending  pending
 	tracked  bool
 
@@ -71,6 +71,7 @@ func startFlushers(cfg *Config, a *arena, memory int64) (*flushers, error) {
 		one := &flusher{cfg: cfg, arena: a, applier: newApplier(cfg), cores: cores, staging: fl.staging.Bytes()[i*each:][:each:each]}
 		fl.buffers <- one.staging
 		fl.running.Go(func() {
+			stage.Write.Enter()
 			for j := range fl.todo {
 				j.err = one.carryOut(j)
 				fl.done <- j
@@ -92,8 +93,8 @@ func (fl *flusher) carryOut(j *job) (err error) {
 	r.Spare, r.WantedAgain, r.WithoutImages = (*page.Page)(fl.staging), j.wantedAgain, j.withoutImages
 	r.Creates = j.creates
 	for i := range j.pages {
-		if p := &j.pages[i]; p.page == nil {
-			r.add(p.block, fl.stage(i))
+		if p := &j.pages[i]; p.frame == noFrame {
+			r.add(p.block, fl.staged(i))
 		}
 	}
 	if len(r.Blocks) > 0 {
@@ -108,9 +109,9 @@ func (fl *flusher) carryOut(j *job) (err error) {
 	return fl.cfg.Sink.Write(j.ctx, r)
 }
 
-// stage is the place of a job's page i. Frames are copied there too, since a
+// staged is the place of a job's page i. Frames are copied there too, since a
 // device takes one stretch of memory faster than many scattered pages.
-func (fl *flusher) stage(i int) *page.Page { return pageAt(fl.staging, i+1) }
+func (fl *flusher) staged(i int) *page.Page { return pageAt(fl.staging, i+1) }
 
 // finishPages applies the pending and deferred records, sets the checksums, and leaves
 // the pages to write in fl.run.
@@ -119,7 +120,7 @@ func (fl *flusher) finishPages(j *job) error {
 	defer func() { <-fl.cores }()
 	fl.run.reset(j.fork.key)
 	for i := range j.pages {
-		p, staged := &j.pages[i], fl.stage(i)
+		p, staged := &j.pages[i], fl.staged(i)
 		if write, err := fl.applier.finish(fl.cfg, fl.arena, j.fork.key, p, staged); err != nil {
 			return err
 		} else if write {
@@ -132,16 +133,16 @@ func (fl *flusher) finishPages(j *job) error {
 // finish makes a page's last state in staged, which holds the old one unless the page
 // has a frame. It reports whether there is anything to write.
 func (ap *applier) finish(cfg *Config, a *arena, id effect.ForkID, p *jobPage, staged *page.Page) (write bool, err error) {
-	if p.page != nil {
-		*staged = *p.page
-		p.missing, err = ap.catchUp(p.deferred, staged)
+	if p.frame != noFrame {
+		*staged = *a.page(p.frame)
+		p.missing, err = ap.catchUp(a.deferred(p.frame)[:p.deferred], staged)
 	} else if err = cfg.verify(id, p.block, staged); err == nil {
 		p.missing, err = a.replay(ap, p.pending, staged)
 	} else if cfg.tolerates(err) {
 		p.tracked = false
 		return false, nil
 	}
-	if err != nil || p.missing != 0 && p.page == nil { // the source has the empty page already
+	if err != nil || p.missing != 0 && p.frame == noFrame { // the source has the empty page already
 		return false, err
 	}
 	if p.tracked {

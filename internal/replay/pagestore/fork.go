@@ -16,6 +16,8 @@ import (
 // forkCost is what a fork costs, in entries of the table.
 const forkCost = 4
 
+const forkShareShift = 8 // Store.forkShare is a fraction
+
 // fork is one life of a relation's fork. If its file number is used again
 // after a drop, that is another fork with another id.
 type fork struct {
@@ -25,7 +27,8 @@ type fork struct {
 	onDisk  page.Number
 	wanted  bool // the server would have made the file by now
 	exists  bool
-	entries []int32
+	dropped bool
+	lanes   uint64 // a bit for each that has had a page of it
 
 	stretches map[page.Number]*stretch // that have spilled pages, by their number
 
@@ -36,8 +39,11 @@ type fork struct {
 	missing    page.Number
 	missingLSN wal.LSN
 
-	lastFresh page.Number // the last page to be built from nothing
-	streak    int         // how many such pages have been neighbours
+	lastFresh  page.Number // the last page to be built from nothing
+	streak     int         // how many such pages have been neighbours
+	released   bool        // some have been picked to be written early,
+	releasedIn uint32      // the last of them in this round
+	writing    int         // jobs that the flushers have
 }
 
 func (f *fork) miss(block page.Number, lsn wal.LSN) {

@@ -18,9 +18,6 @@ func (s *Store) Change(ctx context.Context, e effect.Effect) error {
 	if e.Relation.File != 0 && !s.wants(e.Relation) {
 		return nil
 	}
-	if err := s.lookUp(ctx); err != nil {
-		return err
-	}
 	if e.Kind == effect.Create {
 		return s.create(ctx, e.ForkID)
 	}
@@ -53,12 +50,9 @@ func (s *Store) Change(ctx context.Context, e effect.Effect) error {
 	return s.cfg.Sink.Apply(ctx, e)
 }
 
-// create also makes room for the relation's other forks and a page, which a truncation needs.
 func (s *Store) create(ctx context.Context, key effect.ForkID) error {
-	if !s.arena.fits(1, 0) || !s.table.fits((s.forks.len()+4)*forkCost) {
-		if err := s.flush(ctx, true); err != nil {
-			return err
-		}
+	if err := s.needFrame(ctx, &s.lanes[0]); err != nil { // for the room that the fork takes there
+		return err
 	}
 	f, err := s.fork(ctx, key)
 	if err == nil {
@@ -69,22 +63,27 @@ func (s *Store) create(ctx context.Context, key effect.ForkID) error {
 
 func (s *Store) discard(f *fork) error {
 	err := s.forgetFrom(f, 0)
-	s.behind.drop(f)
+	f.dropped = true
 	s.forks.remove(f)
 	return err
 }
 
-// forgetFrom throws away what the store knows of f's pages from a block on.
+// forgetFrom throws away what the store knows of f's pages from a block on. The shards
+// do so in their own time. It waits only if f is being written.
 func (s *Store) forgetFrom(f *fork, from page.Number) error {
-	if len(f.entries) > 0 {
-		if err := s.quiesce(); err != nil {
-			return err
+	if err := s.stopWriting(f, from); err != nil {
+		return err
+	}
+	p := &s.pipeline
+	for l := range s.lanesOf(f) {
+		if l == s.maps {
+			s.arena.free = l.shard.forgetFrom(f.id, from, s.arena.free)
+		} else {
+			s.queue(l, forget, f, from)
 		}
 	}
-	for _, id := range f.entries {
-		if e := &s.table.entries[id]; e.block >= from {
-			s.arena.forget(e)
-		}
+	if f.lanes != 0 && !isMap(f.key.Fork) {
+		p.cuts = append(p.cuts, cut{f, from, p.end, p.current})
 	}
 	s.forgetSpilled(f, from)
 	f.freeSpace = slices.DeleteFunc(f.freeSpace, func(e fsm.Entry) bool { return e.Block >= from })
@@ -96,6 +95,9 @@ func (s *Store) forgetFrom(f *fork, from page.Number) error {
 
 // truncate cuts a fork. What is left of a map stops speaking of the blocks that are gone.
 func (s *Store) truncate(ctx context.Context, t effect.Effect) error {
+	if err := s.needFrame(ctx, s.maps); err != nil {
+		return err
+	}
 	f, err := s.fork(ctx, t.ForkID)
 	if err != nil {
 		return err
@@ -111,7 +113,7 @@ func (s *Store) truncate(ctx context.Context, t effect.Effect) error {
 	if err := s.cut(ctx, f, t.Keep); err != nil || t.Fork != wal.FreeSpaceFork || f.size == 0 {
 		return err
 	}
-	if err := cmp.Or(s.write(ctx, f, f.entries, true), s.drainFlushers()); err != nil {
+	if err := cmp.Or(s.write(ctx, f, true), s.drainFlushers()); err != nil {
 		return err
 	}
 	return s.editFreeSpace(ctx, f, func(get pageGetter) error { return fsm.ClearFrom(get, t.HeapBlocks) })

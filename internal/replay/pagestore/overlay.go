@@ -32,9 +32,10 @@ func (s *Store) inBase(f *fork, block page.Number) bool {
 
 // changed yields the pages that wait in memory or in the spills, some of them twice.
 func (s *Store) changed(yield func(effect.ForkID, page.Number) bool) {
+	_ = s.Drain() // the error is kept for the next round
 	for key, f := range s.forks.byKey {
-		for _, id := range f.entries {
-			if !yield(key, s.table.entries[id].block) {
+		for _, e := range s.pagesOf(f) {
+			if !yield(key, e.block) {
 				return
 			}
 		}
@@ -78,8 +79,8 @@ func (o *Overlay) applier() *applier {
 func (o *Overlay) Waiting() iter.Seq2[effect.ForkID, page.Number] {
 	return func(yield func(effect.ForkID, page.Number) bool) {
 		for key, f := range o.store.forks.byKey {
-			for _, id := range f.entries {
-				if e := &o.store.table.entries[id]; e.pending.first != 0 && !yield(key, e.block) {
+			for _, e := range o.store.pagesOf(f) {
+				if e.pending.first != 0 && !yield(key, e.block) {
 					return
 				}
 			}
@@ -102,11 +103,12 @@ func (o *Overlay) Apply(ctx context.Context, id effect.ForkID, first page.Number
 	defer o.appliers.Put(ap)
 	j := job{fork: s.forks.byKey[id]}
 	for i := range len(pages) / page.Size {
-		entry, ok := s.table.lookUp(j.fork, first+page.Number(i))
-		if !ok || s.table.entries[entry].flags&dirty == 0 {
+		block := first + page.Number(i)
+		e := s.laneOf(id, block).shard.lookUp(j.fork.id, block)
+		if e == nil || e.flags&dirty == 0 {
 			continue
 		}
-		p := s.jobPage(entry)
+		p := s.arena.detach(e)
 		if changed[i], err = ap.finish(&s.cfg, s.arena, id, &p, pageAt(pages, i)); err != nil {
 			return err
 		}

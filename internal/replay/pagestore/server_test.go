@@ -50,7 +50,7 @@ func recoverInMemory(t *testing.T, m *memory, walDir string, bytes int64) {
 	defer engine.Close()
 	start, err := walcursor.FindStart(ctx, engine, walsource.NewSet(engine, walDir, c.SegmentSize), &walcursor.Request{Control: *c, Warn: func(s string) { t.Log(s) }})
 	must(t, err)
-	cursor, err := start.NewCursor(Retain)
+	cursor, err := start.NewCursor(Retain(MinMemory, 1))
 	must(t, err)
 	defer cursor.Close()
 	cfg := m.config(bytes, 3)

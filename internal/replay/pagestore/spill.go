@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"hash/crc32"
-	"slices"
 	"sync/atomic"
 
 	"github.com/klauspost/compress/s2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/sys/stage"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -88,7 +88,7 @@ func (s *Store) spilled(f *fork, block page.Number) bool {
 func (s *Store) maySpill() bool {
 	sp := &s.spills
 	return s.cfg.Spill != nil && sp.count < markSpill-1 && sp.cost.Load() < sp.budget &&
-		2*s.forks.len()*forkCost < cap(s.table.entries) &&
+		3*s.forks.len()*forkCost < len(s.entries) &&
 		s.cfg.Spill.Fits(sp.bytes.Load(), 2*int64(len(s.arena.bytes)))
 }
 
@@ -112,10 +112,10 @@ type share struct {
 // spill takes the main forks' pages out of the store, but for those that are cheap to write.
 func (s *Store) spill(ctx context.Context, forks []*fork) error {
 	var shares []share
-	s.order = slices.Grow(s.order[:0], len(s.table.entries))
+	s.order = s.order[:0]
 	for _, f := range forks {
 		if first := len(s.order); f.key.Fork == wal.MainFork {
-			s.appendDirty(f.entries)
+			s.appendDirty(f)
 			shares = s.appendShares(shares, f, s.order[first:])
 		}
 	}
@@ -127,6 +127,7 @@ func (s *Store) spill(ctx context.Context, forks []*fork) error {
 	writers, ctx := errgroup.WithContext(ctx)
 	for range min(s.cfg.Jobs+2, cap(s.flushers.buffers)) {
 		writers.Go(func() (err error) {
+			stage.Write.Enter()
 			buffer := <-s.flushers.buffers
 			defer func() { s.flushers.buffers <- buffer }()
 			w := spillWriter{Store: s, ctx: ctx, buffer: buffer, out: buffer[:0]}
@@ -181,7 +182,7 @@ type placed struct {
 
 func (w *spillWriter) add(sh share) error {
 	for _, key := range sh.keys {
-		e := &w.table.entries[int32(key)]
+		e := &w.entries[int32(key)]
 		n := e.block % w.spills.stretchPages
 		m := &sh.marks[n]
 		if e.frame != noFrame {
@@ -208,10 +209,8 @@ func (w *spillWriter) addPage(st *stretch, n page.Number, e *entry) (err error) 
 	for next := e.pending.first; next != 0 && err == nil; {
 		for w.plain = w.plain[:0]; next != 0 && len(w.plain) < unitBytes; {
 			var record []byte
-			var reference uint8
-			record, reference, next = w.arena.follow(next)
+			record, next = w.arena.follow(next)
 			w.plain = append(w.plain, record...)
-			w.plain[len(w.plain)-len(record)+storedReference] = reference
 		}
 		err = w.addUnit(st, n, 0)
 	}

@@ -18,15 +18,17 @@ var le = binary.LittleEndian
 //	| length | xid | LSN (for the link back) | info | rmgr | reference (for padding) | End - LSN (for the CRC) |
 const (
 	storedLSN       = 8
-	storedReference = 18 // in deferred records only
+	storedReference = 18
 	storedSpan      = 20
 )
 
-// store copies rec to the front of b.
-func store(b []byte, rec *wal.Record) {
-	copy(b, rec.Raw)
-	le.PutUint64(b[storedLSN:], uint64(rec.LSN))
-	le.PutUint32(b[storedSpan:], uint32(rec.End-rec.LSN))
+// store copies t's record to the front of b, and returns its length.
+func store(b []byte, t *task) int {
+	n := copy(b, t.record)
+	le.PutUint64(b[storedLSN:], uint64(t.lsn))
+	b[storedReference] = t.reference
+	le.PutUint32(b[storedSpan:], t.span)
+	return n
 }
 
 // An applier applies records to pages. Each goroutine has its own.
@@ -51,17 +53,23 @@ func (ap *applier) apply(rec *wal.Record, blk *wal.Block, p *page.Page) (changed
 	return changed, err
 }
 
-// applyStored replays one reference of the stored record at the front of b. If p was
-// never initialised and the record expects otherwise, it returns the record's position.
-func (ap *applier) applyStored(b []byte, reference uint8, p *page.Page) (missing wal.LSN, err error) {
+// applyRaw is apply for a record that has yet to be decoded.
+func (ap *applier) applyRaw(raw []byte, lsn wal.LSN, span uint32, reference uint8, p *page.Page) error {
 	rec := &ap.record
-	rec.LSN = wal.LSN(le.Uint64(b[storedLSN:]))
-	rec.End = rec.LSN + wal.LSN(le.Uint32(b[storedSpan:]))
-	if err := rec.Decode(b[:le.Uint32(b)]); err != nil {
-		return 0, err
+	rec.LSN, rec.End = lsn, lsn+wal.LSN(span)
+	err := rec.Decode(raw)
+	if err == nil {
+		_, err = ap.apply(rec, &rec.Blocks[reference], p)
 	}
-	if _, err = ap.apply(rec, &rec.Blocks[reference], p); errors.Is(err, rmgr.ErrNewPage) {
-		return rec.LSN, nil
+	return err
+}
+
+// applyStored replays the stored record at the front of b. If p was never initialised
+// and the record expects otherwise, it returns the record's position.
+func (ap *applier) applyStored(b []byte, p *page.Page) (missing wal.LSN, err error) {
+	lsn := wal.LSN(le.Uint64(b[storedLSN:]))
+	if err = ap.applyRaw(b[:le.Uint32(b)], lsn, le.Uint32(b[storedSpan:]), b[storedReference], p); err != nil && errors.Is(err, rmgr.ErrNewPage) {
+		return lsn, nil
 	}
 	return 0, err
 }
@@ -72,23 +80,19 @@ func (ap *applier) applyStored(b []byte, reference uint8, p *page.Page) (missing
 // full, or at the flush, while the cores would wait for the disk. An image throws them away.
 const deferredSize = 768
 
-// deferRecord adds one reference of rec to the deferred records of e, which has a frame,
-// and reports whether it did.
-func (s *Store) deferRecord(e *entry, rec *wal.Record, reference int) bool {
-	if int(e.deferred)+len(rec.Raw) > deferredSize || !s.workers.done(e.round) || rec.Info&checkConsistency != 0 {
-		return false
-	}
-	b := s.arena.deferred(e.frame)[e.deferred:]
-	store(b, rec)
-	b[storedReference] = uint8(reference)
-	e.deferred += uint16(len(rec.Raw))
-	return true
+// defers reports whether t's record is to wait beside e's frame.
+func (e *entry) defers(t *task, round uint8) bool {
+	const info = 16 // in a record's header
+	return int(e.deferred)+len(t.record) <= deferredSize && !e.changedLately(round) && t.record[info]&checkConsistency == 0
 }
+
+// changedLately is now and then wrongly true, which costs only time.
+func (e *entry) changedLately(round uint8) bool { return round-e.round < rounds }
 
 // catchUp applies deferred records to p, and returns what applyStored does.
 func (ap *applier) catchUp(deferred []byte, p *page.Page) (missing wal.LSN, err error) {
 	for ; len(deferred) > 0 && missing == 0 && err == nil; deferred = deferred[le.Uint32(deferred):] {
-		missing, err = ap.applyStored(deferred, deferred[storedReference], p)
+		missing, err = ap.applyStored(deferred, p)
 	}
 	return missing, err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
+	"github.com/pgahead/pgahead/internal/sys/stage"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -27,6 +28,7 @@ func (o *Overlay) writeSpilled(ctx context.Context, forks []*fork) error {
 	for _, f := range forks {
 		for _, number := range slices.Sorted(maps.Keys(f.stretches)) {
 			writers.Go(func() error {
+				stage.Write.Enter()
 				buffer := <-free
 				defer func() { free <- buffer }()
 				return o.writeStretch(ctx, f, number, buffer)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -18,16 +17,18 @@ import (
 
 // Visibility maps are small and their changes cheap, and records change them
 // without naming their pages. So the caller's goroutine reads those pages when
-// they are first needed and changes them itself, in WAL order.
+// they are first needed and changes them itself, in WAL order. It also takes the
+// images of free space maps, which it edits at a truncation.
 
-// mapEntry returns the entry of a page of a visibility map, with a frame. As in
+// mapEntry returns the entry of a page of a map, with a frame. As in
 // the server, a damaged page reads as zeros, which is always safe.
 func (s *Store) mapEntry(ctx context.Context, f *fork, block page.Number, read bool) (*entry, error) {
-	e := &s.table.entries[s.table.find(f, block)]
+	f.lanes |= 1 << s.maps.number
+	e := s.maps.shard.find(f.id, block)
 	if e.frame != noFrame {
 		return e, nil
 	}
-	e.frame = s.arena.takeFrame()
+	e.frame = s.arena.takeFrame(s.maps.span)
 	if !read {
 		return e, nil
 	}
@@ -47,7 +48,7 @@ func (s *Store) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *w
 	if err != nil {
 		return err
 	}
-	changed, err := s.applier.apply(rec, blk, s.arena.page(e.frame))
+	changed, err := s.maps.shard.applier.apply(rec, blk, s.arena.page(e.frame))
 	if errors.Is(err, rmgr.ErrNewPage) {
 		f.miss(blk.Number, rec.LSN)
 		return nil
@@ -67,6 +68,9 @@ func (s *Store) clearVisibility(ctx context.Context, rec *wal.Record) (err error
 		return fmt.Errorf("the record at %s: %s", rec.LSN, err)
 	}
 	for _, c := range s.clears {
+		if err := s.needFrame(ctx, s.maps); err != nil {
+			return err
+		}
 		f, err := s.fork(ctx, effect.ForkID{Relation: c.Relation, Fork: wal.VisibilityFork})
 		if err != nil {
 			return err
@@ -99,7 +103,7 @@ func (s *Store) growMap(ctx context.Context, f *fork, block page.Number) error {
 	if err := s.cfg.BeforeWrite(ctx); err != nil {
 		return err
 	}
-	for p := &s.applier.env.Scratch; from <= block; from++ {
+	for p := &s.maps.shard.applier.env.Scratch; from <= block; from++ {
 		p.Init(0)
 		if err := s.writePage(ctx, f, from, p); err != nil {
 			return err
@@ -115,11 +119,7 @@ func (s *Store) replaceUnprotected(ctx context.Context, forks []*fork) error {
 	var written atomic.Int64
 	writers.SetLimit(8)
 	for _, f := range forks {
-		unprotected := func(id int32) bool {
-			e := &s.table.entries[id]
-			return e.flags&(dirty|imaged) == dirty && e.block < f.onDisk
-		}
-		if f.key.Fork == wal.VisibilityFork && s.cfg.Control.Checksums && !s.tearable && slices.ContainsFunc(f.entries, unprotected) {
+		if f.key.Fork == wal.VisibilityFork && s.cfg.Control.Checksums && !s.tearable && s.unprotected(f) {
 			writers.Go(func() error { return s.replace(ctx, f, &written) })
 		}
 	}
@@ -128,16 +128,25 @@ func (s *Store) replaceUnprotected(ctx context.Context, forks []*fork) error {
 	return err
 }
 
+func (s *Store) unprotected(f *fork) bool {
+	for _, e := range s.pagesOf(f) {
+		if e.flags&(dirty|imaged) == dirty && e.block < f.onDisk {
+			return true
+		}
+	}
+	return false
+}
+
 func (s *Store) replace(ctx context.Context, f *fork, written *atomic.Int64) error {
 	r := &Run{ForkID: f.key}
-	for _, id := range f.entries {
-		if e := &s.table.entries[id]; e.flags&dirty != 0 {
+	for _, e := range s.pagesOf(f) {
+		if e.flags&dirty != 0 {
 			r.add(e.block, s.cfg.seal(e.block, s.arena.page(e.frame)))
 		}
 	}
 	done, err := s.cfg.Sink.Replace(ctx, r, f.size)
 	if done {
-		f.onDisk, f.entries = f.size, nil
+		f.onDisk, f.lanes = f.size, 0
 		written.Add(int64(len(r.Blocks)))
 	}
 	return err

@@ -17,7 +17,7 @@ import (
 const (
 	defaultMemory = 256 << 20
 	// heldByReader is how many expanded segments a reader keeps open at once.
-	heldByReader = 2
+	heldByReader = 1
 )
 
 // packed is a segment that has to be decoded or checked before it is read.

@@ -17,7 +17,7 @@ const pieceSize = 1 << 20
 // have the same hash again.
 type twoPasses struct {
 	seed   maphash.Seed
-	recent []checked // the last few, the newest last
+	recent []checked // the last two, the newest last
 }
 
 // checked is what the first pass has seen of a segment.
@@ -65,7 +65,7 @@ func (t *twoPasses) check(ctx context.Context, p packed, buf []byte) (pieces []p
 	if err != io.EOF {
 		return nil, err
 	}
-	t.recent = append(t.recent[max(0, len(t.recent)-heldByReader+1):], checked{p.path, p.version, pieces})
+	t.recent = append(t.recent[max(0, len(t.recent)-1):], checked{p.path, p.version, pieces})
 	return pieces, nil
 }
 

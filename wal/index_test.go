@@ -32,8 +32,7 @@ func TestCheckingAheadChangesNothing(t *testing.T) {
 		t.Run(fmt.Sprint("byte ", at), func(t *testing.T) {
 			config := aio.Config{Method: aio.Sync, CombineLimit: 64 << 10}
 			plain, _ := open(t, inMemory(data), config, wal.Options{})
-			ahead, _ := open(t, inMemory(data), config, wal.Options{})
-			ahead.CheckAheadAtOnce()
+			ahead, _ := open(t, inMemory(data), config, wal.Options{CheckAhead: true})
 			for {
 				want, wantErr := plain.Next(t.Context())
 				got, err := ahead.Next(t.Context())
@@ -46,7 +45,7 @@ func TestCheckingAheadChangesNothing(t *testing.T) {
 				if got.LSN != want.LSN || got.End != want.End || !bytes.Equal(got.Raw, want.Raw) {
 					t.Fatalf("the record at %s differs", want.LSN)
 				}
-				if records++; ahead.WasVouchedFor() {
+				if records++; ahead.WasIndexed() {
 					vouched++
 				}
 			}
