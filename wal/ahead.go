@@ -48,10 +48,7 @@ func (f *feed) startHelper(ctx context.Context, c *chunk) {
 func (f *feed) indexNext() {
 	for _, c := range f.queue[:min(len(f.queue), f.ahead)] {
 		if h := &c.helper; h.running && !h.told {
-			if n := len(f.indexes); n > 0 {
-				c.index.all, f.indexes = f.indexes[n-1], f.indexes[:n-1]
-			}
-			h.told = true
+			c.index, h.told = f.emptyIndex(), true
 			h.turn <- true
 		}
 	}
@@ -79,8 +76,19 @@ func (f *feed) withoutIndexes() (restore func()) {
 
 // dropIndex keeps the memory of c's index for another chunk.
 func (f *feed) dropIndex(c *chunk) {
-	if c.index.all != nil {
-		f.indexes = append(f.indexes, c.index.all)
+	if c.index != nil {
+		c.index.reset()
+		f.indexes, c.index = append(f.indexes, c.index), nil
 	}
-	c.index = index{}
+}
+
+func (f *feed) emptyIndex() (x *index) {
+	if n := len(f.indexes); n > 0 {
+		x, f.indexes = f.indexes[n-1], f.indexes[:n-1]
+		return x
+	}
+	if d, ok := f.source.(digester); ok {
+		return &index{digest: d.NewDigest()}
+	}
+	return new(index)
 }

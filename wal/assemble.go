@@ -16,8 +16,8 @@ const (
 
 // read checks and decodes the record after the last one.
 func (r *Reader) read(ctx context.Context) error {
-	if c := r.chunk; c != nil && len(c.index.rest) > 0 && c.index.next == r.next && c.index.prev == r.prev {
-		return r.readIndexed(&c.index)
+	if x := r.indexAtHand(); x != nil {
+		return r.readIndexed(x)
 	}
 	var abandoned LSN
 	for from := r.next; ; from = r.at {
@@ -137,7 +137,7 @@ func (r *Reader) gatherPages(ctx context.Context, first []byte, length int) (raw
 		raw, copied.arena = copied.bytes, nil
 	default:
 		raw = copied.bytes
-		r.spare, r.chunk.spill = r.chunk.spill, raw
+		r.spare, r.chunk.spill = r.feed.spareBytes(), raw
 	}
 	if len(first) < walfmt.RecordHeaderSize {
 		err = r.checkHeader(raw, start)

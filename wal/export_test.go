@@ -2,8 +2,8 @@ package wal
 
 // WasIndexed reports whether the last record came from an index.
 func (r *Reader) WasIndexed() bool {
-	x := &r.chunk.index
-	return len(x.rest) < len(x.all) && x.next == r.next
+	x := r.chunk.index
+	return x != nil && len(x.rest) < len(x.all) && x.next == r.next
 }
 
 // LongBytes is the memory that long records take outside the heap.

@@ -26,7 +26,7 @@ type chunk struct {
 	inFlight bool
 
 	helper helper
-	index  index
+	index  *index // nil if there is none
 
 	spill   []byte // a record that ends here and began in an earlier chunk
 	lastEnd LSN    // of the last record handed out from this chunk, or 0
@@ -51,9 +51,10 @@ type feed struct {
 	size     int // of the next read; less than a chunk just after a segment that was mostly unused
 	batch    []*aio.Op
 
-	ahead   int         // how many chunks are indexed ahead of the Reader
-	instant bool        // the last chunk needed no device, so reading far ahead would only spoil the cache
-	indexes [][]indexed // spare
+	ahead   int      // how many chunks are indexed ahead of the Reader
+	instant bool     // the last chunk needed no device, so reading far ahead would only spoil the cache
+	indexes []*index // spare
+	spills  [][]byte // spare
 }
 
 // newFeed makes a feed whose caller holds at most held chunks at a time.
@@ -217,16 +218,25 @@ func (f *feed) peek(ctx context.Context, lsn LSN) *chunk {
 }
 
 // maxKeptSpill keeps one huge record from holding its memory for good.
-const maxKeptSpill = 64 << 10
+// An index build logs records of 32 pages.
+const maxKeptSpill = 320 << 10
+
+func (f *feed) spareBytes() (b []byte) {
+	if n := len(f.spills); n > 0 {
+		b, f.spills = f.spills[n-1], f.spills[:n-1]
+	}
+	return b
+}
 
 func (f *feed) recycle(c *chunk) {
 	c.wait()
 	f.dropIndex(c)
 	c.segment.release()
 	c.segment, c.lastEnd = nil, 0
-	if cap(c.spill) > maxKeptSpill {
-		c.spill = nil
+	if c.spill != nil && cap(c.spill) <= maxKeptSpill {
+		f.spills = append(f.spills, c.spill)
 	}
+	c.spill = nil
 	f.free = append(f.free, c)
 }
 

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
+	"github.com/pgahead/pgahead/internal/sys/cpucache"
 )
 
 // An index lists consecutive records of one chunk that have passed all of the Reader's
@@ -14,6 +15,11 @@ type index struct {
 	prev, next LSN // where the record before the first of rest starts and ends
 	rest       []indexed
 	all        []indexed
+
+	digest  digest    // nil unless the source asks for them
+	record  Record    // for the digest
+	left    []indexed // the records that it has not taken
+	fetched int       // of those, into the Reader's cache
 }
 
 // indexed places a record within its chunk.
@@ -24,13 +30,12 @@ type indexed struct {
 
 // build indexes data, the pages from start on.
 func (x *index) build(data []byte, start LSN, size SegmentSize) {
-	x.all = x.all[:0]
 	w := walker{data: data, start: start, at: walfmt.HeaderSize(start, uint32(size))}
 	if len(data) < w.at {
 		return
 	}
 	w.first = walfmt.Header(data)
-	w.touched = touch(data[:min(len(data), walfmt.PageSize)])
+	x.record.Version = Version(walfmt.VersionOf(w.first.Magic()))
 	if w.first.Info()&walfmt.Continues != 0 && !w.pass(int(w.first.Remaining())) {
 		return
 	}
@@ -48,20 +53,41 @@ func (x *index) build(data []byte, start LSN, size SegmentSize) {
 		if raw == nil {
 			break
 		}
-		x.all = append(x.all, indexed{uint32(at), uint32(walfmt.Align(w.at)), uint32(cap(data) - cap(raw)), uint32(length)})
+		e := indexed{uint32(at), uint32(walfmt.Align(w.at)), uint32(cap(data) - cap(raw)), uint32(length)}
+		if x.all = append(x.all, e); !x.offer(raw, start+LSN(e.start), start+LSN(e.end)) {
+			x.left = append(x.left, e)
+		}
 		prev = at
 	}
 	x.rest = x.all
 }
 
+func (x *index) reset() {
+	x.rest, x.all, x.left, x.fetched = nil, x.all[:0], x.left[:0], 0
+	if x.digest != nil {
+		x.digest.Reset()
+	}
+}
+
+// offer reports whether the digest takes a record. One that cannot be decoded is shown as empty.
+func (x *index) offer(raw []byte, start, end LSN) bool {
+	if x.digest == nil {
+		return false
+	}
+	rec := &x.record
+	if rec.LSN, rec.End = start, end; rec.Decode(raw) != nil {
+		rec.Blocks = rec.Blocks[:0]
+	}
+	return x.digest.Take(rec)
+}
+
 // A walker moves through the records of a chunk, over the page headers between them.
 type walker struct {
-	data    []byte
-	start   LSN
-	at      int
-	first   walfmt.Header // which the Reader checks, and the others must resemble
-	pieces  walfmt.Pieces
-	touched byte
+	data   []byte
+	start  LSN
+	at     int
+	first  walfmt.Header // which the Reader checks, and the others must resemble
+	pieces walfmt.Pieces
 }
 
 // enterPage steps over a page's header, if that is an ordinary one with so many bytes of
@@ -70,13 +96,21 @@ func (w *walker) enterPage(remaining int) bool {
 	if len(w.data)-w.at < walfmt.ShortHeaderSize {
 		return false
 	}
-	w.touched += touch(w.data[w.at:min(len(w.data), w.at+walfmt.PageSize)])
+	fetchPage(w.data, w.at+walfmt.PageSize)
 	h := walfmt.Header(w.data[w.at:])
 	ordinary := h.Address() == w.start+LSN(w.at) && h.Magic() == w.first.Magic() && h.Timeline() == w.first.Timeline() &&
 		h.FlagsKnown() && !h.Overwrites() && h.Info()&walfmt.Long == 0
 	continues := h.Info()&walfmt.Continues != 0
 	w.at += walfmt.ShortHeaderSize
 	return ordinary && continues == (remaining > 0) && (!continues || int(h.Remaining()) == remaining)
+}
+
+// fetchPage asks for the page at an offset, if there is one. A device leaves it in memory,
+// from where CRC, which reads three places at once, would fetch it slowly.
+func fetchPage(data []byte, at int) {
+	if at < len(data) {
+		cpucache.FetchAll(data[at:min(len(data), at+walfmt.PageSize)])
+	}
 }
 
 // nextRecord moves to the start of the next record. Its length is 0 if there is none.
@@ -128,34 +162,35 @@ func follows(h []byte, prev LSN) bool {
 	return LSN(le.Uint64(h[8:])) == prev && rmgr.possible() && (rmgr != XLOG || h[16]&0xf0 != infoSwitch)
 }
 
-// touch brings bytes into the processor's cache, and returns a sum of no meaning.
-// The device leaves them in memory, from where CRC, which reads three places at
-// once, would fetch them more slowly.
-func touch(data []byte) (sum byte) {
-	for ; len(data) >= 256; data = data[256:] {
-		sum += data[0] + data[64] + data[128] + data[192]
+// indexAtHand returns the current chunk's index if the next record is in it.
+func (r *Reader) indexAtHand() *index {
+	if c := r.chunk; c != nil && c.index != nil && len(c.index.rest) > 0 && c.index.next == r.next && c.index.prev == r.prev {
+		return c.index
 	}
-	return sum
+	return nil
 }
 
-// touchEvery is how many records' ends the Reader asks of another core's cache at once.
-const touchEvery = 16
-
-// readIndexed is read for the next record of the current chunk's index.
+// readIndexed is read for the next record of an index.
 func (r *Reader) readIndexed(x *index) error {
-	c, e := r.chunk, x.rest[0]
-	if len(x.rest)%touchEvery == 0 {
-		var sum byte
-		for _, later := range x.rest[1:min(len(x.rest), touchEvery+1)] {
-			sum += c.data[later.at] + c.data[later.at+later.length-1]
-		}
-		r.touched = sum
+	const ahead = 6
+	data := r.chunk.data
+	if x.fetched++; x.fetched+ahead < len(x.left) {
+		later := x.left[x.fetched+ahead]
+		cpucache.FetchAll(data[later.at:][:min(later.length, 128)])
 	}
-	x.rest, x.prev, x.next = x.rest[1:], c.start+LSN(e.start), c.start+LSN(e.end)
+	e := r.pass(x, 1)
+	return r.accept(data[e.at:e.at+e.length], x.prev, x.next, 0)
+}
+
+// pass moves over n records of an index, and returns the last.
+func (r *Reader) pass(x *index, n int) indexed {
+	c, e := r.chunk, x.rest[n-1]
+	cpucache.Fetch(&x.rest[min(n+32, len(x.rest)-1)])
+	x.rest, x.prev, x.next = x.rest[n:], c.start+LSN(e.start), c.start+LSN(e.end)
 	r.broken, r.at = x.prev, walfmt.PageStart(x.next-1)
 	if len(x.rest) == 0 {
 		rest := c.data[r.at-c.start:]
 		r.page = rest[:min(len(rest), walfmt.PageSize)]
 	}
-	return r.accept(c.data[e.at:e.at+e.length], x.prev, x.next, 0)
+	return e
 }

@@ -63,7 +63,6 @@ type Reader struct {
 	long    []longRecord
 	spare   []byte
 	magic   uint16
-	touched byte // only keeps the compiler from dropping the loads
 
 	timeline     Timeline // of the last page of the last record
 	pageTimeline Timeline // of the last page that checked out
@@ -96,6 +95,9 @@ func NewReader(e *aio.Engine, source Source, opt Options) (*Reader, error) {
 	var err error
 	if r.feed, err = newFeed(e, source, &r.opt, chunkSize, r.maxHeld+1); err != nil {
 		return nil, err
+	}
+	if d, ok := source.(digester); ok {
+		d.Attach(r.upcoming, r.skip)
 	}
 	return r, nil
 }
@@ -233,7 +235,7 @@ func (r *Reader) rewind(keepFile bool) {
 // leaveChunk gives up the current chunk, and those whose records have expired.
 func (r *Reader) leaveChunk() {
 	if r.chunk != nil {
-		if r.feed.dropIndex(r.chunk); r.chunk.lastEnd != 0 && r.opt.Retain > 0 {
+		if r.chunk.lastEnd != 0 && r.opt.Retain > 0 {
 			r.held = append(r.held, r.chunk)
 		} else {
 			r.feed.recycle(r.chunk)
@@ -272,8 +274,8 @@ func (r *Reader) enterPage(ctx context.Context, lsn LSN) error {
 	if err := r.loadPage(ctx, lsn); err != nil {
 		return err
 	}
-	if len(r.chunk.index.rest) == 0 {
-		r.touched = touch(r.page)
+	if r.chunk.index == nil {
+		fetchPage(r.chunk.data, int(lsn-r.chunk.start)+walfmt.PageSize)
 	}
 	return r.checkPage(r.page, lsn, r.chunk.segment.Path)
 }

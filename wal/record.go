@@ -89,7 +89,35 @@ func (r *Record) Decode(raw []byte) error {
 	r.Prev = LSN(le.Uint64(raw[8:]))
 	r.Info, r.Rmgr = raw[16], Rmgr(raw[17])
 	r.Origin, r.Blocks = 0, r.Blocks[:0]
+	if r.decodeSimple(raw[walfmt.RecordHeaderSize:]) {
+		return nil
+	}
+	return r.decodeAny(raw)
+}
 
+// decodeSimple is a short cut for most records: those of one block with no image, and
+// short main data. It changes nothing and returns false for any other.
+func (r *Record) decodeSimple(body []byte) bool {
+	const headers = 22
+	if len(body) < headers || cap(r.Blocks) == 0 {
+		return false
+	}
+	h := (*[headers]byte)(body)
+	flags, data := h[1], int(le.Uint16(h[2:]))
+	if h[0] != 0 || flags&(blockHasImage|blockSameRel) != 0 || h[20] != idShortData || len(body) != headers+data+int(h[21]) ||
+		Fork(flags&blockForkMask) > InitFork || (flags&blockHasData != 0) != (data != 0) {
+		return false
+	}
+	r.Blocks = r.Blocks[:1]
+	b := &r.Blocks[0]
+	b.Relation = Relation{OID(le.Uint32(h[4:])), OID(le.Uint32(h[8:])), OID(le.Uint32(h[12:]))}
+	b.Number, b.ID, b.Fork, b.WillInit = page.Number(le.Uint32(h[16:])), 0, Fork(flags&blockForkMask), flags&blockWillInit != 0
+	b.Image.holeStart, b.Image.holeSize, b.Image.flags, b.Image.stored = 0, 0, 0, body[headers:headers:headers]
+	b.Data, r.Data = body[headers:headers+data:headers+data], body[headers+data:len(body):len(body)]
+	return true
+}
+
+func (r *Record) decodeAny(raw []byte) error {
 	// The headers come first and give the length of each payload. They end
 	// where the payloads promised so far fill the rest of the record.
 	var sizes [maxBlockID + 1]payloadSizes

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -69,7 +68,7 @@ the run stops, says what is in doubt, and offers --accept-end.`,
 			report.changes = append(report.changes, change)
 			a.say(plain, "", "%s", quote.Printable(change))
 		}
-		debug.SetGCPercent(25) // the heap is part of --memory, and holds few pointers
+		keepHeapSmall()
 
 		started, bar := time.Now(), a.progress("replaying", bytesUnit)
 		opt.Progress = func(p recovery.Progress) {

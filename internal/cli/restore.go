@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -56,7 +55,7 @@ restore that has not finished; after status 3, the same command goes on with it.
 	addPartialFlags(cmd, &req)
 	check, io := addCheckFlags(cmd), addIOFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		debug.SetGCPercent(25) // the heap is part of --memory
+		keepHeapSmall()
 		if req.Stream && (!req.Standby || check.on) {
 			return refused(failure.Usage.Errorf("--stream needs --standby, and does not go with --check"))
 		}

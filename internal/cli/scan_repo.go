@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -67,7 +66,7 @@ func (a *app) scanRepository(cmd *cobra.Command, f *scanFlags, from *backupFlags
 		return err
 	}
 	defer source.close()
-	debug.SetGCPercent(25) // the heap is part of --memory
+	keepHeapSmall()
 	var e *restore.Extraction
 	if f.list {
 		e, err = restore.ExtractCatalogs(ctx, source.Options, f.request.Database)

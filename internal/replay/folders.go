@@ -18,7 +18,7 @@ func CheckFolders(ctx context.Context, dir *datadir.Dir, start *walcursor.Start)
 	if lost == nil || dir.CheckFolders("pg_xact") != nil {
 		return lost
 	}
-	c, err := start.NewCursor(0)
+	c, err := start.NewCursor(0, nil)
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ type pageSet map[page.Number]uint64
 // readAhead reads the records that a replay would. The result holds what came
 // before any error.
 func readAhead(ctx context.Context, cfg *Config, countPages bool) (*prescan, error) {
-	c, err := cfg.Start.NewCursor(0)
+	c, err := cfg.Start.NewCursor(0, nil)
 	if err != nil {
 		return nil, err
 	}

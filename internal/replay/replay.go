@@ -119,7 +119,11 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	if err != nil {
 		return report, err
 	}
-	if r.cursor, err = cfg.Start.NewCursor(pagestore.Retain(cfg.Memory, cfg.Jobs)); err != nil {
+	newChanges := func() walcursor.Changes { return new(pagestore.Changes) }
+	if cfg.Admit != nil {
+		newChanges = nil
+	}
+	if r.cursor, err = cfg.Start.NewCursor(pagestore.Retain(cfg.Memory, cfg.Jobs), newChanges); err != nil {
 		return report, err
 	}
 	defer func() { err = errors.Join(err, r.cursor.Close()) }()
@@ -257,6 +261,10 @@ func (r *replayer) prepare(ctx context.Context) error {
 func (r *replayer) advance(ctx, stopped context.Context) error {
 	const reportEvery = 1 << 20
 	for {
+		if err := r.skip(ctx); err != nil {
+			r.failed = true
+			return err
+		}
 		rec, err := r.cursor.Next(stopped)
 		switch {
 		case err != nil && stopped.Err() != nil:
@@ -279,6 +287,21 @@ func (r *replayer) advance(ctx, stopped context.Context) error {
 			}
 		}
 	}
+}
+
+// skip applies a run of records that other cores have read, unless somebody has to see each.
+func (r *replayer) skip(ctx context.Context) error {
+	if r.holdback.holding || len(r.storage.copies) > 0 || r.dir.WatchesRecords() {
+		return nil
+	}
+	run := r.cursor.Skip()
+	if run == nil {
+		return nil
+	}
+	if err := r.state.Pass(ctx, run.XID, run.Ended); err != nil {
+		return err
+	}
+	return r.pages.AddChanges(ctx, run.Changes.(*pagestore.Changes), run.From, run.To, r.cursor.End)
 }
 
 // ignoreCancel drops an error that says no more than that ctx has ended.
@@ -322,7 +345,7 @@ func (r *replayer) apply(ctx context.Context, rec *wal.Record) error {
 	if err := r.pages.Add(ctx, rec); err != nil {
 		return err
 	}
-	if err := r.state.Apply(ctx, rec); err != nil {
+	if err := r.state.Apply(ctx, rec, &r.cursor.Outcome); err != nil {
 		return err
 	}
 	if !r.state.FullPageWrites() {

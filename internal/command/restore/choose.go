@@ -168,7 +168,7 @@ func (a *attempt) checkFit(ctx context.Context) error {
 	if a.start.MayHavePassed {
 		return misfit{fmt.Errorf("the target (%s) is too close to its start", goal)}
 	}
-	c, err := a.start.NewCursor(0)
+	c, err := a.start.NewCursor(0, nil)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ func (a *attempt) readWAL(ctx context.Context, visit func(*wal.Record) error) er
 	if err := a.prepareScratch(ctx, basefiles.Outline, nil); err != nil {
 		return err
 	}
-	c, err := a.start.NewCursor(0)
+	c, err := a.start.NewCursor(0, nil)
 	if err != nil {
 		return err
 	}

@@ -81,6 +81,10 @@ func On(rec *wal.Record, blk *wal.Block) Kind {
 	return Modify
 }
 
+// OnlyPages reports whether rec is of a known type whose replay changes nothing but
+// pages. Such a record can be no target, and ends no transaction.
+func OnlyPages(rec *wal.Record) bool { return len(rec.Blocks) > 0 && rmgr.Check(rec) == nil }
+
 // AppendClears appends the visibility bits that rec clears without naming their page.
 func AppendClears(to []vm.Clear, rec *wal.Record) ([]vm.Clear, error) {
 	if rec.Rmgr != wal.Heap && rec.Rmgr != wal.Heap2 {

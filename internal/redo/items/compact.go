@@ -101,7 +101,8 @@ func pack(p, scratch *page.Page, clearUnused bool) (anyUnused bool, err error) {
 // of a word, and does not branch on their kind.
 func extendRun(lines []byte, from, to int) (passed, size int) {
 	const both = 1<<32 | 1
-	below, shift := uint64(from), uint64(to-from)
+	passed, last := extendWide(lines, from, to)
+	below, shift := uint64(last), uint64(to-from)
 	for ; passed+8 <= len(lines); passed += 8 {
 		b := lines[passed : passed+8]
 		pair := binary.LittleEndian.Uint64(b)

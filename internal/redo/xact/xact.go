@@ -119,6 +119,18 @@ func (o *Outcome) Decode(rec *wal.Record) error {
 	return nil
 }
 
+// Plain is all that there is to the outcome of most transactions.
+type Plain struct {
+	Time      Timestamp
+	XID       wal.XID
+	Committed bool
+}
+
+// Plain returns the outcome of rec in short, unless that would leave something out.
+func (o *Outcome) Plain(rec *wal.Record) (Plain, bool) {
+	return Plain{o.Stamp, o.XID, o.Committed}, !o.Prepared && !o.HasOrigin && rec.Origin == 0 && len(o.SubXIDs)+len(o.Dropped) == 0
+}
+
 func (o *Outcome) decodeParts(f *redo.Fields, version wal.Version) {
 	flags := f.U32()
 	if flags&hasDatabase != 0 {

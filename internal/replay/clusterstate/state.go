@@ -33,7 +33,6 @@ type State struct {
 	prepared   preparedSet
 	origins    origins
 
-	outcome xact.Outcome  // scratch
 	members []slru.Member // scratch
 }
 
@@ -80,24 +79,37 @@ func Open(ctx context.Context, fs Files, dir *datadir.Dir, start control.Checkpo
 }
 
 // Apply replays the cluster state's part of a record. It must see every record, in
-// order, and keeps no reference to any.
-func (s *State) Apply(ctx context.Context, rec *wal.Record) error {
+// order, and keeps no reference to any. If rec ends a transaction, ended is its outcome,
+// or nil to have that decoded.
+func (s *State) Apply(ctx context.Context, rec *wal.Record, ended *xact.Outcome) error {
 	s.pass(rec.XID)
 	const concerned = 1<<wal.XLOG | 1<<wal.Transaction | 1<<wal.CLOG | 1<<wal.MultiXact |
 		1<<wal.Heap2 | 1<<wal.CommitTs | 1<<wal.ReplicationOrigin
 	if uint32(concerned)>>rec.Rmgr&1 == 0 {
 		return nil
 	}
-	if err := s.apply(ctx, rec); err != nil {
+	if err := s.apply(ctx, rec, ended); err != nil {
 		return fmt.Errorf("replay the %s record at %s: %w", rec.Rmgr, rec.LSN, err)
 	}
 	return nil
 }
 
-func (s *State) apply(ctx context.Context, rec *wal.Record) error {
+// Pass is Apply for records that change only pages or are plain ends of transactions, given
+// the newest of their transactions.
+func (s *State) Pass(ctx context.Context, newest wal.XID, ended []xact.Plain) error {
+	s.pass(newest)
+	for _, p := range ended {
+		if err := s.end(ctx, p, 0); err != nil {
+			return fmt.Errorf("replay the end of transaction %d: %w", p.XID, err)
+		}
+	}
+	return nil
+}
+
+func (s *State) apply(ctx context.Context, rec *wal.Record, ended *xact.Outcome) error {
 	switch rec.Rmgr {
 	case wal.Transaction:
-		return s.applyTransaction(ctx, rec)
+		return s.applyTransaction(ctx, rec, ended)
 	case wal.Heap2:
 		if isRewrite(rec) {
 			return s.applyRewrite(ctx, rec)

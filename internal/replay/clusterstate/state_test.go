@@ -113,7 +113,7 @@ func TestNothingIsWrittenWithoutLeave(t *testing.T) {
 			r := newRig(t, e)
 			r.refuse = refuse
 			l := r.open(t, start)
-			err := l.Apply(t.Context(), rec)
+			err := l.Apply(t.Context(), rec, nil)
 			if err == nil {
 				err = l.Flush(t.Context(), rec.End)
 			}
@@ -137,7 +137,7 @@ func TestPreparedFilesFollowTheCheckpoint(t *testing.T) {
 	replay := func() *State {
 		l := r.open(t, start)
 		for _, rec := range []*wal.Record{prepare(0x2B0, 80), large, prepare(0x2C1, maxHeldBytes), commitPrepared(0x2C1), late} {
-			must(t, l.Apply(ctx, rec))
+			must(t, l.Apply(ctx, rec, nil))
 		}
 		if l.prepared.held > maxHeldBytes {
 			t.Errorf("%d bytes are in memory", l.prepared.held)
@@ -155,7 +155,7 @@ func TestPreparedFilesFollowTheCheckpoint(t *testing.T) {
 	if got, err := os.ReadFile(r.dir.Join("pg_twophase/00000001000002C0")); err != nil || !bytes.Equal(got, checksum.Seal(large.Data)) {
 		t.Errorf("the file differs from the record (%v)", err)
 	}
-	must(t, l.Apply(ctx, commitPrepared(0x2C0)))
+	must(t, l.Apply(ctx, commitPrepared(0x2C0), nil))
 	must(t, l.Flush(ctx, late.End))
 	want("committed", "00000001000002B0")
 }
@@ -187,7 +187,7 @@ func FuzzApply(f *testing.F) {
 		rec.Version, rec.Data = wal.OldestVersion+wal.Version(version%4), data
 		r.dir.Control.Version = rec.Version
 		l := r.open(t, start)
-		if l.Apply(t.Context(), rec) == nil {
+		if l.Apply(t.Context(), rec, nil) == nil {
 			must(t, l.Flush(t.Context(), rec.End))
 			r.open(t, l.Shutdown(rec.End))
 		}
@@ -207,7 +207,7 @@ func BenchmarkApply(b *testing.B) {
 			b.ReportAllocs()
 			for i := wal.XID(0); b.Loop(); i++ {
 				rec.XID = 700 + i%(1<<20)
-				if err := l.Apply(ctx, rec); err != nil {
+				if err := l.Apply(ctx, rec, nil); err != nil {
 					b.Fatal(err)
 				}
 			}

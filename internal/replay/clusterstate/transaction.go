@@ -10,7 +10,7 @@ import (
 	"github.com/pgahead/pgahead/wal"
 )
 
-func (s *State) applyTransaction(ctx context.Context, rec *wal.Record) error {
+func (s *State) applyTransaction(ctx context.Context, rec *wal.Record, o *xact.Outcome) error {
 	switch xact.Type(rec) {
 	case xact.Assignment, xact.Invalidations:
 		return nil // they matter only to a standby's queries
@@ -23,15 +23,17 @@ func (s *State) applyTransaction(ctx context.Context, rec *wal.Record) error {
 		s.origins.advance(rec.Origin, p.OriginLSN, false)
 		return s.prepared.add(ctx, p, rec)
 	}
-	o := &s.outcome
-	if err := o.Decode(rec); err != nil {
-		return err
+	if o == nil || !xact.Ends(rec) {
+		o = new(xact.Outcome)
+		if err := o.Decode(rec); err != nil {
+			return err
+		}
 	}
-	if err := s.end(ctx, o.XID, rec.Origin); err != nil {
+	if err := s.end(ctx, xact.Plain{Time: o.Stamp, XID: o.XID, Committed: o.Committed}, rec.Origin); err != nil {
 		return err
 	}
 	for _, xid := range o.SubXIDs {
-		if err := s.end(ctx, xid, rec.Origin); err != nil {
+		if err := s.end(ctx, xact.Plain{Time: o.Stamp, XID: xid, Committed: o.Committed}, rec.Origin); err != nil {
 			return err
 		}
 	}
@@ -44,17 +46,18 @@ func (s *State) applyTransaction(ctx context.Context, rec *wal.Record) error {
 	return nil
 }
 
-// end gives s.outcome to a transaction or to one of its subtransactions.
-func (s *State) end(ctx context.Context, xid wal.XID, origin uint16) error {
+// end gives an outcome to a transaction or to one of its subtransactions.
+func (s *State) end(ctx context.Context, o xact.Plain, origin uint16) error {
+	xid := o.XID
 	s.pass(xid)
-	if !s.outcome.Committed {
+	if !o.Committed {
 		return s.store.SetStatus(ctx, xid, slru.Aborted)
 	}
 	if s.parameters.TrackCommitTimestamp {
 		if s.now.NewestCommitTsXID.Precedes(xid) {
 			s.now.NewestCommitTsXID = xid
 		}
-		if err := s.store.SetStamp(ctx, xid, int64(s.outcome.Stamp), origin); err != nil {
+		if err := s.store.SetStamp(ctx, xid, int64(o.Time), origin); err != nil {
 			return err
 		}
 	}

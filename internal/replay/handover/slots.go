@@ -54,10 +54,13 @@ func (h *Handover) loadSlots() error {
 
 // NoteForSlots must see each record that the cursor lets through, applied or not.
 func (h *Handover) NoteForSlots(rec *wal.Record, c *walcursor.Cursor) {
-	if len(h.logical.all) > 0 && h.TendsSlots() {
+	if h.WatchesRecords() {
 		h.logical.note(rec, c)
 	}
 }
+
+// WatchesRecords reports whether NoteForSlots has any use for records.
+func (h *Handover) WatchesRecords() bool { return len(h.logical.all) > 0 && h.TendsSlots() }
 
 func (l *logicalSlots) note(rec *wal.Record, c *walcursor.Cursor) {
 	if l.hotFrom == 0 && (standby.ListsRunning(rec) || c.Closed()) {

@@ -20,13 +20,13 @@ const (
 )
 
 type forkPage struct {
-	fork  *fork
+	fork  uint32
 	block page.Number
 }
 
 // A releasedPage has left its shard, with its frame.
 type releasedPage struct {
-	fork *fork
+	fork uint32
 	jobPage
 }
 
@@ -47,7 +47,7 @@ func (s *Store) inStreak(f *fork, block page.Number) bool {
 		return false
 	}
 	f.streak = min(f.streak, 64*minStreak)
-	s.behind.queue = append(s.behind.queue, forkPage{f, block})
+	s.behind.queue = append(s.behind.queue, forkPage{f.id, block})
 	return true
 }
 
@@ -68,10 +68,14 @@ func (s *Store) writeBehind(ctx context.Context) error {
 		}
 	}
 	if len(b.queue) >= behindPages+quietRounds*int(s.pipeline.roundBytes)/page.Size {
+		var f *fork
 		for _, p := range b.queue[:behindPages] {
-			if !p.fork.dropped {
-				s.queue(s.laneOf(p.fork.key, p.block), release, p.fork, p.block)
-				p.fork.released, p.fork.releasedIn = true, s.pipeline.current
+			if f == nil || f.id != p.fork {
+				f = s.forks.byID[p.fork]
+			}
+			if f != nil {
+				s.pipeline.ask(s.laneOf(f.key, p.block), release, f, p.block)
+				f.released, f.releasedIn = true, s.pipeline.current
 			}
 		}
 		b.queue = slices.Delete(b.queue, 0, behindPages)
@@ -80,33 +84,37 @@ func (s *Store) writeBehind(ctx context.Context) error {
 }
 
 func (sh *shard) release(b *batch, t *task) {
-	e := sh.find(t.forkID, t.block)
+	e := sh.find(t.fork, t.block)
 	if e.flags&candidate != 0 && !e.changedLately(b.number) {
 		e.flags |= writtenBehind
 		b.released = append(b.released, releasedPage{t.fork, sh.arena.detach(e)})
 	}
 }
 
+// writeReleased takes one fork at a time. There are seldom more than two.
 func (s *Store) writeReleased(ctx context.Context) error {
-	due := s.behind.released
-	if len(due) == 0 {
-		return nil
-	}
-	err := s.cfg.BeforeWrite(ctx)
-	slices.SortFunc(due, func(a, b releasedPage) int {
-		return cmp.Or(cmp.Compare(a.fork.id, b.fork.id), cmp.Compare(a.block, b.block))
-	})
-	for len(due) > 0 && err == nil {
-		f := due[0].fork
-		if err = s.materialise(ctx, f); err == nil {
-			err = s.submitAll(job{ctx: ctx, fork: f}, func(yield func(jobPage) bool) {
-				for ; len(due) > 0 && due[0].fork == f && yield(due[0].jobPage); due = due[1:] {
-				}
-			})
+	b := &s.behind
+	for len(b.released) > 0 {
+		f := s.forks.byID[b.released[0].fork]
+		s.order = s.order[:0]
+		for i, p := range b.released {
+			if p.fork == f.id {
+				s.order = append(s.order, uint64(p.block)<<32|uint64(i))
+			}
 		}
+		slices.Sort(s.order)
+		if err := s.cfg.BeforeWrite(ctx); err != nil {
+			return err
+		}
+		if err := s.materialise(ctx, f); err != nil {
+			return err
+		}
+		if err := s.submitAll(job{ctx: ctx, fork: f}, func(i int) jobPage { return b.released[int32(s.order[i])].jobPage }); err != nil {
+			return err
+		}
+		b.released = slices.DeleteFunc(b.released, func(p releasedPage) bool { return p.fork == f.id })
 	}
-	s.behind.released = s.behind.released[:0]
-	return err
+	return nil
 }
 
 // stopWriting returns once no page of f from a block on is being written, or will be early.
@@ -116,7 +124,7 @@ func (s *Store) stopWriting(f *fork, from page.Number) error {
 	}
 	err := s.finishRound(f.releasedIn)
 	s.behind.released = slices.DeleteFunc(s.behind.released, func(p releasedPage) bool {
-		gone := p.fork == f && p.block >= from
+		gone := p.fork == f.id && p.block >= from
 		if gone {
 			s.arena.free = append(s.arena.free, p.frame)
 		}

@@ -3,10 +3,10 @@ package pagestore
 import (
 	"cmp"
 	"context"
-	"iter"
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/redo/fsm"
+	"github.com/pgahead/pgahead/internal/sys/cpucache"
 	"github.com/pgahead/pgahead/page"
 )
 
@@ -105,20 +105,18 @@ func (s *Store) write(ctx context.Context, f *fork, wantedAgain bool) error {
 	} else if err := s.materialise(ctx, f); err != nil {
 		return err
 	}
-	return s.submitAll(job{ctx: ctx, fork: f, creates: creates, wantedAgain: wantedAgain}, func(yield func(jobPage) bool) {
-		for _, key := range s.order {
-			if !yield(s.arena.detach(&s.entries[int32(key)])) {
-				return
-			}
-		}
+	return s.submitAll(job{ctx: ctx, fork: f, creates: creates, wantedAgain: wantedAgain}, func(i int) jobPage {
+		cpucache.Claim(&s.entries[int32(s.order[min(i+16, len(s.order)-1)])])
+		return s.arena.detach(&s.entries[int32(s.order[i])])
 	})
 }
 
-// submitAll makes jobs like model of a fork's pages, which are in order.
-func (s *Store) submitAll(model job, pages iter.Seq[jobPage]) error {
+// submitAll makes jobs like model of the pages of s.order, which take gives up.
+func (s *Store) submitAll(model job, take func(i int) jobPage) error {
 	full := page.Number(s.cfg.Control.SegmentBlocks)
 	var j *job
-	for p := range pages {
+	for i := range s.order {
+		p := take(i)
 		if j != nil && (len(j.pages) == s.flushers.jobPages || j.pages[0].block/full != p.block/full) {
 			if err := s.submit(j); err != nil {
 				return err

@@ -21,14 +21,13 @@ const forkShareShift = 8 // Store.forkShare is a fraction
 // fork is one life of a relation's fork. If its file number is used again
 // after a drop, that is another fork with another id.
 type fork struct {
-	key     effect.ForkID
-	id      uint32
-	size    page.Number // as the server would have it by now
-	onDisk  page.Number
-	wanted  bool // the server would have made the file by now
-	exists  bool
-	dropped bool
-	lanes   uint64 // a bit for each that has had a page of it
+	key    effect.ForkID
+	id     uint32
+	size   page.Number // as the server would have it by now
+	onDisk page.Number
+	wanted bool // the server would have made the file by now
+	exists bool
+	lanes  uint64 // a bit for each that has had a page of it
 
 	stretches map[page.Number]*stretch // that have spilled pages, by their number
 
@@ -61,10 +60,23 @@ func (f *fork) grow(block page.Number) error {
 	return nil
 }
 
+// reach deals with a record's page that may lie past the end, and reports whether there is one.
+func (f *fork) reach(block page.Number, lsn wal.LSN, creates bool) (bool, error) {
+	if block >= f.size && !creates {
+		f.miss(block, lsn)
+		return false, nil
+	}
+	if err := f.grow(block); err != nil {
+		return false, fmt.Errorf("the record at %s: %s", lsn, err)
+	}
+	return true, nil
+}
+
 // forkSet is the forks that the store knows.
 type forkSet struct {
 	byKey  map[effect.ForkID]*fork
-	recent [64]*fork // spares most records the map
+	byID   map[uint32]*fork // by which the shards know them
+	recent [64]*fork        // spares most records the map
 	nextID uint32
 }
 
@@ -76,6 +88,7 @@ func (s *forkSet) slot(key effect.ForkID) **fork {
 
 func (s *forkSet) remove(f *fork) {
 	delete(s.byKey, f.key)
+	delete(s.byID, f.id)
 	*s.slot(f.key) = nil
 }
 
@@ -96,7 +109,7 @@ func (s *Store) fork(ctx context.Context, key effect.ForkID) (*fork, error) {
 			return nil, err
 		}
 		f = &fork{key: key, id: s.forks.nextID, size: size, onDisk: size, exists: exists}
-		s.forks.byKey[key], s.forks.nextID = f, f.id+1
+		s.forks.byKey[key], s.forks.byID[f.id], s.forks.nextID = f, f, f.id+1
 	}
 	*slot = f
 	return f, nil

@@ -13,7 +13,7 @@ const maxPending = 128 << 10
 // A hotPage has had that many pending records. If its first is another by the time that
 // the page has been read, it has been overwritten or cut off meanwhile.
 type hotPage struct {
-	fork  *fork
+	fork  uint32
 	block page.Number
 	first place
 }
@@ -21,21 +21,24 @@ type hotPage struct {
 // readHot runs between rounds. It reads the hot pages, for their shards to adopt.
 func (s *Store) readHot(ctx context.Context) error {
 	for _, h := range s.hot {
-		l := s.laneOf(h.fork.key, h.block)
-		if h.fork.dropped || s.held(h.fork, h.block) || !s.arena.fitsFrame(l.span) {
+		f := s.forks.byID[h.fork]
+		if f == nil || s.held(f, h.block) {
 			continue
 		}
-		if h.fork.writing > 0 {
+		l := s.laneOf(f.key, h.block)
+		if !s.arena.fitsFrame(l.span) {
+			continue
+		}
+		if f.writing > 0 {
 			if err := s.drainFlushers(); err != nil {
 				return err
 			}
 		}
 		frame := s.arena.takeFrame(l.span)
-		if err := s.readPage(ctx, h.fork, h.block, s.arena.page(frame)); err != nil {
+		if err := s.readPage(ctx, f, h.block, s.arena.page(frame)); err != nil {
 			return err
 		}
-		t, _ := s.queue(l, adopt, h.fork, h.block)
-		t.frame, t.pending = frame, h.first
+		s.pipeline.queue(l, task{s.pipeline.keep(change{action: adopt, key: f.key, block: h.block, first: h.first}), f.id, frame})
 	}
 	s.hot = s.hot[:0]
 	return nil
@@ -43,13 +46,13 @@ func (s *Store) readHot(ctx context.Context) error {
 
 // adopt turns a hot page's pending records into a frame.
 func (sh *shard) adopt(b *batch, t *task) {
-	e, p := sh.find(t.forkID, t.block), sh.arena.page(t.frame)
-	if e.pending.first != t.pending {
+	e, p := sh.find(t.fork, t.block), sh.arena.page(t.frame)
+	if e.pending.first != t.first {
 		b.freed = append(b.freed, t.frame)
 		return
 	}
 	e.frame, e.round = t.frame, b.number
-	if err := sh.cfg.verify(t.fork.key, t.block, p); sh.cfg.tolerates(err) {
+	if err := sh.cfg.verify(t.key, t.block, p); sh.cfg.tolerates(err) {
 		b.freed = e.forget(b.freed)
 		return
 	} else if b.err = err; err != nil {

@@ -105,7 +105,7 @@ func (s *Store) fits(l *lane, bytes int) bool {
 }
 
 // makeRoom is for when fits is false. It may flush, after which no fork is valid.
-func (s *Store) makeRoom(ctx context.Context, l *lane, bytes int, rec *wal.Record) error {
+func (s *Store) makeRoom(ctx context.Context, l *lane, bytes int, c *change) error {
 	for p := &s.pipeline; p.finished != p.current; {
 		if s.finishOldest(); s.fits(l, bytes) {
 			return p.err
@@ -128,7 +128,7 @@ func (s *Store) makeRoom(ctx context.Context, l *lane, bytes int, rec *wal.Recor
 	if bytes == 0 {
 		return fmt.Errorf("the WAL before %s changes more missing files than the memory allowed can list", s.pipeline.end)
 	}
-	return fmt.Errorf("the record at %s has %d bytes, too many for the memory allowed", rec.LSN, len(rec.Raw))
+	return fmt.Errorf("the record at %s has %d bytes, too many for the memory allowed", c.lsn, len(c.record))
 }
 
 // needFrame makes room for a page of a map, or for any other that is overwritten.

@@ -63,7 +63,6 @@ func (s *Store) create(ctx context.Context, key effect.ForkID) error {
 
 func (s *Store) discard(f *fork) error {
 	err := s.forgetFrom(f, 0)
-	f.dropped = true
 	s.forks.remove(f)
 	return err
 }
@@ -79,11 +78,11 @@ func (s *Store) forgetFrom(f *fork, from page.Number) error {
 		if l == s.maps {
 			s.arena.free = l.shard.forgetFrom(f.id, from, s.arena.free)
 		} else {
-			s.queue(l, forget, f, from)
+			p.ask(l, forget, f, from)
 		}
 	}
 	if f.lanes != 0 && !isMap(f.key.Fork) {
-		p.cuts = append(p.cuts, cut{f, from, p.end, p.current})
+		p.cuts = append(p.cuts, cut{f.id, from, p.end, p.current})
 	}
 	s.forgetSpilled(f, from)
 	f.freeSpace = slices.DeleteFunc(f.freeSpace, func(e fsm.Entry) bool { return e.Block >= from })

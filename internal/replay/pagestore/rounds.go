@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/pgahead/pgahead/internal/sys/cpucache"
 	"github.com/pgahead/pgahead/internal/sys/stage"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -27,7 +28,8 @@ func Retain(memory int64, jobs int) int {
 type round struct {
 	start   wal.LSN
 	tasks   int
-	batches []batch // one a shard
+	changes []change // that nobody else keeps
+	batches []batch  // one a shard
 	left    atomic.Int32
 	done    chan struct{}
 }
@@ -35,7 +37,7 @@ type round struct {
 // A cut is a truncation that the shards may not have reached. It excuses the pages that
 // they will find missing until they do.
 type cut struct {
-	fork  *fork
+	fork  uint32
 	from  page.Number
 	lsn   wal.LSN
 	round uint32
@@ -95,15 +97,27 @@ func (p *pipeline) due() bool {
 // done reports whether the round with that number has been finished.
 func (p *pipeline) done(round uint32) bool { return round-p.finished > p.current-p.finished }
 
-// queue adds a task about a page of f to the current round, for the caller to fill in.
-func (s *Store) queue(l *lane, do action, f *fork, block page.Number) (*task, *batch) {
-	r := s.pipeline.filling()
+// keep copies a change, to last as long as the current round.
+func (p *pipeline) keep(c change) *change {
+	r := p.filling()
+	r.changes = append(r.changes, c)
+	return &r.changes[len(r.changes)-1]
+}
+
+// queue adds a task to the current round, and returns its batch.
+func (p *pipeline) queue(l *lane, t task) *batch {
+	r := p.filling()
 	b := &r.batches[l.number]
-	r.tasks++
-	b.tasks = slices.Grow(b.tasks, 1)[:len(b.tasks)+1]
-	t := &b.tasks[len(b.tasks)-1]
-	t.action, t.fork, t.forkID, t.block = do, f, f.id, block
-	return t, b
+	if n := len(b.tasks) + 16; n%4 == 0 && n < cap(b.tasks) { // the shard's core has had this memory last
+		cpucache.Claim(&b.tasks[:n+1][n])
+	}
+	r.tasks, b.tasks = r.tasks+1, append(b.tasks, t)
+	return b
+}
+
+// ask queues a task that comes from no record.
+func (p *pipeline) ask(l *lane, do action, f *fork, block page.Number) {
+	p.queue(l, task{p.keep(change{action: do, block: block}), f.id, noFrame})
 }
 
 // dispatch hands the current round out. It takes back those that are done, and waits for
@@ -158,13 +172,14 @@ func (s *Store) finishOldest() {
 		s.behind.released = append(s.behind.released, b.released...)
 		s.hot = append(s.hot, b.hot...)
 		for _, m := range b.missing {
-			if !slices.ContainsFunc(p.cuts, func(c cut) bool { return c.fork == m.fork && m.block >= c.from && m.lsn < c.lsn }) {
-				m.fork.miss(m.block, m.lsn)
+			excuses := func(c cut) bool { return c.fork == m.fork && m.block >= c.from && m.lsn < c.lsn }
+			if f := s.forks.byID[m.fork]; f != nil && !slices.ContainsFunc(p.cuts, excuses) {
+				f.miss(m.block, m.lsn)
 			}
 		}
 		b.reset()
 	}
-	r.tasks = 0
+	r.tasks, r.changes = 0, r.changes[:0]
 	for len(p.cuts) > 0 && p.cuts[0].round == p.finished {
 		p.cuts = p.cuts[1:]
 	}

@@ -50,7 +50,7 @@ func recoverInMemory(t *testing.T, m *memory, walDir string, bytes int64) {
 	defer engine.Close()
 	start, err := walcursor.FindStart(ctx, engine, walsource.NewSet(engine, walDir, c.SegmentSize), &walcursor.Request{Control: *c, Warn: func(s string) { t.Log(s) }})
 	must(t, err)
-	cursor, err := start.NewCursor(Retain(MinMemory, 1))
+	cursor, err := start.NewCursor(Retain(MinMemory, 1), nil)
 	must(t, err)
 	defer cursor.Close()
 	cfg := m.config(bytes, 3)
@@ -65,7 +65,7 @@ func recoverInMemory(t *testing.T, m *memory, walDir string, bytes int64) {
 			break
 		}
 		must(t, pages.Add(ctx, rec))
-		must(t, state.Apply(ctx, rec))
+		must(t, state.Apply(ctx, rec, &cursor.Outcome))
 		effects, err := effect.AppendFiles(nil, rec, &cursor.Outcome)
 		must(t, err)
 		for _, e := range effects {

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/pgahead/pgahead/internal/redo/rmgr"
+	"github.com/pgahead/pgahead/internal/sys/cpucache"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -20,19 +21,11 @@ const (
 	adopt                   // take the task's frame, into which a hot page has been read
 )
 
-// task is one cache line. Its record points into the reader's buffers.
+// A task is a change, with what only the store could add to it.
 type task struct {
-	record    []byte
-	lsn       wal.LSN
-	fork      *fork // a shard reads only its key
-	forkID    uint32
-	block     page.Number
-	frame     frame
-	span      uint32 // End - LSN
-	pending   place  // the first record of a hot page
-	action    action
-	reference uint8
-	flags     entryFlags
+	*change
+	fork  uint32
+	frame frame // for overwrite and adopt
 }
 
 // batch is one shard's part of a round, and what has come of it.
@@ -57,7 +50,7 @@ func (b *batch) reset() {
 }
 
 type missingPage struct {
-	fork  *fork
+	fork  uint32
 	block page.Number
 	lsn   wal.LSN
 }
@@ -70,22 +63,19 @@ type shard struct {
 	arena   *arena
 	applier *applier
 	space   space // for pending records
-	touched byte  // only keeps the compiler from dropping the loads
 }
 
 func (sh *shard) run(b *batch) {
 	before := sh.len()
 	for i := 0; i < len(b.tasks) && b.err == nil; i++ {
-		if i%touchAhead == 0 {
-			sh.touch(b.tasks[i:min(i+touchAhead, len(b.tasks))], b.number)
-		}
+		sh.fetchAhead(b.tasks[i:], b.number)
 		switch t := &b.tasks[i]; t.action {
 		case modify:
 			sh.modify(b, t)
 		case overwrite:
 			sh.overwrite(b, t)
 		case forget:
-			b.freed = sh.forgetFrom(t.forkID, t.block, b.freed)
+			b.freed = sh.forgetFrom(t.fork, t.block, b.freed)
 		case release:
 			sh.release(b, t)
 		case adopt:
@@ -96,37 +86,32 @@ func (sh *shard) run(b *batch) {
 	b.round.leave()
 }
 
-const touchAhead = 16
-
-// touch loads what the next tasks will probably need, one level at a time. Each of those
-// loads may miss every cache, and so the processor waits for them together and not in turn.
-func (sh *shard) touch(tasks []task, round uint8) {
-	if sh.len() == 0 {
+// fetchAhead asks for what later tasks will probably need. A slot leads to an entry and that
+// to a frame, so each is fetched for a nearer task than the one before.
+func (sh *shard) fetchAhead(tasks []task, round uint8) {
+	const forFrame, forEntry, forSlot, forChange = 3, 7, 12, 18
+	if len(tasks) <= forChange || sh.len() == 0 {
 		return
 	}
-	var ids [touchAhead]int32
-	var sum byte
-	for i := range tasks {
-		t := &tasks[i]
-		if ids[i] = max(sh.slots[sh.home(t.forkID, t.block)]-1, sh.first); t.action <= overwrite {
-			sum += t.record[0] + t.record[len(t.record)-1]
-		}
+	guess := func(t *task) *entry { return &sh.entries[max(sh.slots[sh.home(t.fork, t.block)]-1, sh.first)] }
+	cpucache.Fetch(tasks[forChange].change)
+	cpucache.Fetch(&sh.slots[sh.home(tasks[forSlot].fork, tasks[forSlot].block)])
+	cpucache.Fetch(guess(&tasks[forEntry]))
+	if t := &tasks[forEntry]; t.action <= overwrite {
+		cpucache.FetchAll(t.record[:min(len(t.record), 512)])
 	}
-	for _, id := range ids[:len(tasks)] {
-		sum += sh.entries[id].round
+	switch t, e := &tasks[forFrame], guess(&tasks[forFrame]); {
+	case t.action != modify || e.frame == noFrame || e.block != t.block || e.round == round:
+	case e.defers(t, round):
+		cpucache.FetchAll(sh.arena.deferred(e.frame)[e.deferred:][:len(t.record)])
+	default:
+		cpucache.FetchAll(sh.arena.page(e.frame)[:256])
+		cpucache.FetchAll(sh.arena.deferred(e.frame)[:e.deferred])
 	}
-	for i := range tasks {
-		t, e := &tasks[i], &sh.entries[ids[i]]
-		if t.action == modify && e.frame != noFrame && e.block == t.block && !e.defers(t, round) {
-			p := sh.arena.page(e.frame)
-			sum += p[0] + p[64] + p[128] + p[192]
-		}
-	}
-	sh.touched = sum
 }
 
 func (sh *shard) overwrite(b *batch, t *task) {
-	e := sh.find(t.forkID, t.block)
+	e := sh.find(t.fork, t.block)
 	if e.flags |= t.flags &^ candidate; e.frame != noFrame {
 		b.freed = append(b.freed, t.frame)
 	} else if e.frame, e.pending = t.frame, (pending{}); e.flags&writtenBehind == 0 {
@@ -137,7 +122,7 @@ func (sh *shard) overwrite(b *batch, t *task) {
 }
 
 func (sh *shard) modify(b *batch, t *task) {
-	e := sh.find(t.forkID, t.block)
+	e := sh.find(t.fork, t.block)
 	switch e.flags |= t.flags; {
 	case e.frame == noFrame:
 		before := e.pending.bytes

@@ -26,8 +26,6 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/pg/control"
 	"github.com/pgahead/pgahead/internal/redo/effect"
-	"github.com/pgahead/pgahead/internal/redo/heap"
-	"github.com/pgahead/pgahead/internal/redo/rmgr"
 	"github.com/pgahead/pgahead/internal/redo/vm"
 	"github.com/pgahead/pgahead/wal"
 )
@@ -79,12 +77,13 @@ type Store struct {
 	hot         []hotPage
 	spills      spills
 
-	single   Run // of the pages that the caller's goroutine reads or writes
+	single   Run    // of the pages that the caller's goroutine reads or writes
+	change   change // of the record being added
 	clears   []vm.Clear
 	order    []uint64 // of the pages being written
 	tearable bool     // no image in the WAL would repair a torn write
 	written  int64
-	start    wal.LSN // of the first record
+	start    wal.LSN // of the first round
 }
 
 // New starts a store's goroutines. Memory is taken as it is needed.
@@ -93,7 +92,7 @@ func New(cfg Config) (*Store, error) {
 		return nil, fmt.Errorf("replay needs at least %d MB of memory", MinMemory>>20)
 	}
 	s := &Store{cfg: cfg, single: Run{WantedAgain: true}}
-	s.forks.byKey = map[effect.ForkID]*fork{}
+	s.forks.byKey, s.forks.byID = map[effect.ForkID]*fork{}, map[uint32]*fork{}
 	tableBytes, flusherBytes := cfg.Memory/12, max(cfg.Memory/16, minFlusherBytes)
 	if cfg.Spill != nil {
 		s.spills.budget = cfg.Memory / 24
@@ -141,11 +140,16 @@ func (s *Store) Add(ctx context.Context, rec *wal.Record) error {
 	if !s.pipeline.due() {
 		return nil
 	}
+	return s.nextRound(ctx)
+}
+
+// nextRound hands the current round out, and does what is done between rounds.
+func (s *Store) nextRound(ctx context.Context) error {
 	if err := s.dispatch(); err != nil {
 		return err
 	}
-	if s.start = cmp.Or(s.start, rec.LSN); s.cfg.Base != nil {
-		s.cfg.Base.Meanwhile(ctx, int64(rec.End-s.start), s.changed)
+	if s.start = cmp.Or(s.start, s.pipeline.end); s.cfg.Base != nil {
+		s.cfg.Base.Meanwhile(ctx, int64(s.pipeline.end-s.start), s.changed)
 	}
 	if err := s.writeBehind(ctx); err != nil {
 		return err
@@ -157,59 +161,50 @@ func (s *Store) wants(rel wal.Relation) bool { return s.cfg.Wants == nil || s.cf
 
 // addBlocks may flush between two pages, as the server may.
 func (s *Store) addBlocks(ctx context.Context, rec *wal.Record) error {
-	if err := s.clearVisibility(ctx, rec); err != nil {
-		return err
-	}
-	for i := range rec.Blocks {
-		if does := effect.On(rec, &rec.Blocks[i]); does != effect.None {
-			if err := s.addBlock(ctx, rec, i, does == effect.Overwrite); err != nil {
-				return err
-			}
+	err := s.clearVisibility(ctx, rec)
+	for i := 0; i < len(rec.Blocks) && err == nil; i++ {
+		switch does := effect.On(rec, &rec.Blocks[i]); {
+		case does == effect.None:
+		case isMap(rec.Blocks[i].Fork):
+			err = s.applyToMap(ctx, rec, &rec.Blocks[i], does == effect.Overwrite)
+		default:
+			s.change.describe(rec, i, does)
+			err = s.place(ctx, &s.change, false)
 		}
 	}
-	return nil
+	return err
 }
 
-func (s *Store) addBlock(ctx context.Context, rec *wal.Record, index int, whole bool) error {
-	blk := &rec.Blocks[index]
-	key := effect.ForkOf(blk)
-	l, bytes := s.laneOf(key, blk.Number), 0
-	if !whole && l != s.maps {
-		bytes = s.arena.mostFor(len(rec.Raw))
+// place queues a change for its shard, or a copy of one that will not last.
+func (s *Store) place(ctx context.Context, c *change, lasts bool) error {
+	l, bytes := s.laneOf(c.key, c.block), 0
+	if c.action == modify {
+		bytes = s.arena.mostFor(len(c.record))
 	}
 	if !s.fits(l, bytes) {
-		if err := s.makeRoom(ctx, l, bytes, rec); err != nil {
+		if err := s.makeRoom(ctx, l, bytes, c); err != nil {
 			return err
 		}
 	}
-	f, err := s.fork(ctx, key)
+	f, err := s.fork(ctx, c.key)
 	if err != nil {
 		return err
 	}
-	f.wanted = true
-	if blk.Number >= f.size {
-		if !rmgr.Creates(rec, blk) {
-			f.miss(blk.Number, rec.LSN)
-			return nil
-		}
-		if err := f.grow(blk.Number); err != nil {
-			return fmt.Errorf("the record at %s: %s", rec.LSN, err)
+	if f.wanted = true; c.block >= f.size {
+		if found, err := f.reach(c.block, c.lsn, c.action == overwrite); !found {
+			return err
 		}
 	}
-	if l == s.maps {
-		return s.applyToMap(ctx, f, rec, blk, whole)
+	t := task{c, f.id, noFrame}
+	if !lasts {
+		t.change = s.pipeline.keep(*c)
 	}
-
-	t, b := s.queue(l, modify, f, blk.Number)
-	t.record, t.lsn, t.span, t.reference, t.flags = rec.Raw, rec.LSN, uint32(rec.End-rec.LSN), uint8(index), dirty
-	if heap.TracksFreeSpace(rec, blk) {
-		t.flags |= tracksFreeSpace
-	}
-	if whole {
-		if t.action, t.frame = overwrite, s.arena.takeFrame(l.span); s.inStreak(f, blk.Number) {
+	if c.action == overwrite {
+		if t.frame = s.arena.takeFrame(l.span); s.inStreak(f, c.block) {
 			t.flags |= candidate
 		}
 	}
+	b := s.pipeline.queue(l, t)
 	entries := entriesPerPage - int(f.lanes>>l.number&1)
 	f.lanes |= 1 << l.number
 	l.entries, b.promisedEntries = l.entries-entries, b.promisedEntries+entries

@@ -43,7 +43,18 @@ func (s *Store) readMapPage(ctx context.Context, f *fork, block page.Number, p *
 	return err
 }
 
-func (s *Store) applyToMap(ctx context.Context, f *fork, rec *wal.Record, blk *wal.Block, whole bool) error {
+func (s *Store) applyToMap(ctx context.Context, rec *wal.Record, blk *wal.Block, whole bool) error {
+	if err := s.needFrame(ctx, s.maps); err != nil {
+		return err
+	}
+	f, err := s.fork(ctx, effect.ForkOf(blk))
+	if err != nil {
+		return err
+	}
+	f.wanted = true
+	if found, err := f.reach(blk.Number, rec.LSN, rmgr.Creates(rec, blk)); !found {
+		return err
+	}
 	e, err := s.mapEntry(ctx, f, blk.Number, !whole)
 	if err != nil {
 		return err

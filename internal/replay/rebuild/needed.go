@@ -54,7 +54,7 @@ func (r *Rebuilder) Needed(ctx context.Context, start *walcursor.Start) (suspect
 }
 
 func firstTouches(ctx context.Context, start *walcursor.Start) (map[effect.ForkID]*touches, wal.LSN, error) {
-	c, err := start.NewCursor(0)
+	c, err := start.NewCursor(0, nil)
 	if err != nil {
 		return nil, 0, err
 	}

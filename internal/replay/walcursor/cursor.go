@@ -44,6 +44,7 @@ type Cursor struct {
 	req     *Request
 	reader  *wal.Reader
 	retain  int
+	skipper *skipper    // nil if no record is skipped
 	delayed *wal.Record // read, and not yet let through
 }
 
@@ -68,13 +69,24 @@ type Position struct {
 var ErrMinimal = failure.Inconsistent.Errorf("the WAL was written with wal_level=minimal, so it lacks data and cannot be used for archive recovery: use a backup taken after wal_level was raised")
 
 // NewCursor returns a cursor before the first record. Its records stay valid for
-// retain bytes of WAL, as a wal.Reader's do. It must be closed.
-func (s *Start) NewCursor(retain int) (*Cursor, error) {
+// retain bytes of WAL, as a wal.Reader's do. It must be closed. With newChanges, it can Skip.
+func (s *Start) NewCursor(retain int, newChanges func() Changes) (*Cursor, error) {
 	c := &Cursor{start: s, req: s.req, retain: retain}
 	c.End, c.Pending, c.Restartpoints = s.Checkpoint.Redo, s.Goal, restartpointsFrom(s.Checkpoint, s.req.HotStandby)
+	if newChanges != nil && s.Log.CheckAhead {
+		c.skipper = &skipper{Source: s.Log.Source, req: s.req, newChanges: newChanges}
+	}
 	var err error
-	c.reader, err = s.Log.NewReader(c.End, retain)
+	c.reader, err = c.newReader(c.End)
 	return c, err
+}
+
+func (c *Cursor) newReader(at wal.LSN) (*wal.Reader, error) {
+	log := c.start.Log
+	if c.skipper != nil {
+		log.Source = c.skipper
+	}
+	return log.NewReader(at, c.retain)
 }
 
 // Close releases the cursor's records.
@@ -236,7 +248,7 @@ func (c *Cursor) Rewind(ctx context.Context, mark Position) (*wal.Record, error)
 }
 
 func (c *Cursor) reopen(at wal.LSN) error {
-	reader, err := c.start.Log.NewReader(at, c.retain)
+	reader, err := c.newReader(at)
 	if err != nil {
 		return err
 	}

@@ -301,7 +301,7 @@ func (s *Start) checkTargetPastMinPoint(ctx context.Context) error {
 	if !s.req.hasTarget() || s.req.TargetPlace != "" || s.Goal.MinPoint <= s.Checkpoint.End {
 		return nil
 	}
-	c, err := s.NewCursor(0)
+	c, err := s.NewCursor(0, nil)
 	if err != nil {
 		return err
 	}

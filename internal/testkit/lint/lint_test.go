@@ -48,7 +48,7 @@ func forTests(dir string) bool {
 }
 
 // mayUseUnsafe talks to the kernel or to assembly, or keeps a table in an arena.
-var mayUseUnsafe = []string{"aio", "internal/sys/uring", "internal/sys/checksum", "internal/replay/pagestore/table.go", "internal/command/bench/disk/sys_linux.go"}
+var mayUseUnsafe = []string{"aio", "internal/sys/uring", "internal/sys/checksum", "internal/sys/cpucache", "internal/replay/pagestore/table.go", "internal/command/bench/disk/sys_linux.go"}
 
 func within(dir, parent string) bool { return dir == parent || strings.HasPrefix(dir, parent+"/") }
 
