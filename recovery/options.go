@@ -8,10 +8,13 @@ import (
 	"time"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/command/recoverdir"
+	"github.com/pgahead/pgahead/internal/replay"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/replay/pagestore"
 	"github.com/pgahead/pgahead/internal/replay/target"
 	"github.com/pgahead/pgahead/internal/sys/machine"
+	"github.com/pgahead/pgahead/wal"
 )
 
 var targetKinds = map[TargetKind]target.Kind{
@@ -47,13 +50,24 @@ func (opt *Options) setDefaults() error {
 	return nil
 }
 
-func (opt *Options) namesRepository() bool { return opt.Repository != "" || opt.Stanza != "" }
-
-func (opt *Options) overrides() handover.Overrides {
+// inner returns the options as the command takes them.
+func (opt *Options) inner() recoverdir.Options {
 	kind, given := targetKinds[opt.Target.Kind]
-	return handover.Overrides{
-		ConfigFile: opt.ConfigFile, Archive: opt.Archive, RestoreCommand: opt.RestoreCommand,
-		HasTarget: given, TargetKind: kind, TargetValue: opt.Target.Value, Inclusive: opt.Target.Inclusive,
-		Timeline: opt.Timeline, ArchiveOff: opt.ArchiveOff,
+	inner := recoverdir.Options{
+		DataDir: opt.DataDir, Repository: opt.Repository, Stanza: opt.Stanza, TablespaceMapping: opt.TablespaceMapping, AcceptEnd: opt.AcceptEnd,
+		Overrides: handover.Overrides{
+			ConfigFile: opt.ConfigFile, Archive: opt.Archive, RestoreCommand: opt.RestoreCommand,
+			HasTarget: given, TargetKind: kind, TargetValue: opt.Target.Value, Inclusive: opt.Target.Inclusive,
+			Timeline: opt.Timeline, ArchiveOff: opt.ArchiveOff,
+		},
+		Promote: opt.Promote, Follow: opt.Follow, Stream: opt.Stream, DryRun: opt.DryRun, StayPrimary: opt.StayPrimary, Unattended: opt.Unattended,
+		IO: opt.IO, Memory: opt.Memory, Jobs: opt.Jobs, Fetches: opt.Fetches, RestartInterval: opt.RestartInterval,
+		Warn: opt.Warn, Reconfigured: opt.Reconfigured,
 	}
+	if opt.Progress != nil {
+		inner.Progress = func(start wal.LSN, p replay.Progress, io aio.Stats) {
+			opt.Progress(Progress{start, p.LSN, p.EstimatedEnd, p.LastCommit, p.Waiting, p.Errors, io})
+		}
+	}
+	return inner
 }

@@ -14,16 +14,35 @@
 package recovery
 
 import (
-	"errors"
+	"context"
 	"time"
 
 	"github.com/pgahead/pgahead/aio"
+	"github.com/pgahead/pgahead/internal/command/recoverdir"
 	"github.com/pgahead/pgahead/wal"
 )
 
 // ErrRefused matches an error of Run that came before anything was changed.
 // After any other, the directory may be partly recovered.
-var ErrRefused = errors.New("refused")
+var ErrRefused = recoverdir.ErrRefused
+
+// Run recovers a data directory. If the context ends it stops with that error,
+// except under Follow, where that is the normal way to finish.
+//
+// While it runs it keeps servers and other runs out of the directory, and it
+// refuses one that is in use. An error can match [ErrRefused] or wal.ErrForeign,
+// and wrap a *wal.DamageError. After an error or a kill, Run can be called again.
+func Run(ctx context.Context, opt Options) (Result, error) {
+	if err := opt.setDefaults(); err != nil {
+		return Result{}, recoverdir.Misused(err)
+	}
+	r, err := recoverdir.Run(ctx, opt.inner())
+	return Result{
+		Ending: Ending(r.Ending), StartLSN: r.Start, EndLSN: r.End, Timeline: r.Timeline, Records: r.Records, PagesWritten: r.PagesWritten,
+		FirstCommit: r.FirstCommit, LastCommit: r.LastCommit, Target: r.Target, TargetReached: r.TargetReached, ServerBytes: r.ServerBytes,
+		LastFetch: r.LastFetch, Rescued: r.Rescued, BeforeStart: r.BeforeStart, Method: r.Method, IO: r.IO, Plan: (*Plan)(r.Plan),
+	}, err
+}
 
 // Options describe a run. Only DataDir is needed. The fields from Archive to
 // Timeline override the directory's configuration and need a signal file. They

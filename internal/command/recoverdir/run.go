@@ -1,4 +1,4 @@
-package recovery
+package recoverdir
 
 import (
 	"context"
@@ -20,30 +20,6 @@ import (
 	"github.com/pgahead/pgahead/wal"
 )
 
-// Run recovers a data directory. If the context ends it stops with that error,
-// except under Follow, where that is the normal way to finish.
-//
-// While it runs it keeps servers and other runs out of the directory, and it
-// refuses one that is in use. An error can match [ErrRefused] or wal.ErrForeign,
-// and wrap a *wal.DamageError. After an error or a kill, Run can be called again.
-func Run(ctx context.Context, opt Options) (Result, error) {
-	if err := opt.setDefaults(); err != nil {
-		return Result{}, refusal{failure.Usage.Mark(err)}
-	}
-	r := &run{opt: opt}
-	err := r.do(ctx)
-	for r.mayMend(ctx, err) {
-		first := r
-		r = &run{opt: opt, mends: true}
-		err = r.do(ctx)
-		r.result.Rescued += first.result.Rescued
-	}
-	if opt.Unattended {
-		err = r.stepAside(ctx, err)
-	}
-	return r.result, err
-}
-
 // run is one call of Run.
 type run struct {
 	opt    Options
@@ -60,7 +36,6 @@ type run struct {
 	settings *handover.Settings
 	hand     *handover.Handover
 	spaces   *tablespace.Set
-	report   replay.Report
 	// storeMemory is what a repository in S3 takes of the memory for WAL.
 	storeMemory int64
 }
@@ -79,13 +54,13 @@ func (r *run) do(outer context.Context) error {
 	interrupted := outer.Err() != nil && (errors.Is(err, outer.Err()) || errors.Is(err, context.Cause(outer)))
 	switch {
 	case interrupted && r.opt.Follow:
-		r.result.Ending, err = NoCheckpoint, nil // it ended before the replay began
-		if r.report.Unchecked = true; r.settings == nil || !r.settings.Stored() {
+		r.result.Ending, err = replay.NoCheckpoint, nil // it ended before the replay began
+		if r.result.Unchecked = true; r.settings == nil || !r.settings.Stored() {
 			r.result.BeforeStart = []string{"the run ended before the flags were stored for it: run again"}
 		}
 	case interrupted:
 		err = failure.Interrupted.Errorf("interrupted: %w\n%s", err, r.describeState())
-	case err != nil && ctx.Err() == nil && !r.mends && !r.report.Began && (r.dir == nil || !r.dir.Changed()):
+	case err != nil && ctx.Err() == nil && !r.mends && !r.result.Began && (r.dir == nil || !r.dir.Changed()):
 		err = refusal{replay.Classify(err)}
 	default:
 		err = replay.Classify(err)
@@ -97,10 +72,6 @@ func (r *run) do(outer context.Context) error {
 	}
 	return errors.Join(err, r.close(ctx, err))
 }
-
-type refusal struct{ error }
-
-func (r refusal) Unwrap() []error { return []error{r.error, ErrRefused} }
 
 // describeState says what an interrupted run has left.
 func (r *run) describeState() string {
@@ -149,7 +120,7 @@ func (r *run) close(ctx context.Context, outcome error) error {
 
 func (r *run) recover(ctx context.Context) error {
 	opt, dir := &r.opt, r.dir
-	overrides := opt.overrides()
+	overrides := opt.Overrides
 	overrides.Unconfigured = r.onlyLook
 	if err := r.openRepository(ctx, &overrides); err != nil {
 		return err
@@ -213,7 +184,7 @@ func (r *run) openRepository(ctx context.Context, o *handover.Overrides) error {
 		r.storeMemory = formats.ReadAhead(opt.Memory)
 	}
 	switch r.repository, o.Backups = opened.Repository, true; {
-	case opt.Archive+opt.RestoreCommand != "":
+	case o.Archive+o.RestoreCommand != "":
 		return nil
 	case r.dir.Mode == handover.Crashed: // its backups are of use without any WAL
 		o.Repository, err = opened.Archive(ctx, r.dir.Control.SystemID)
@@ -256,7 +227,7 @@ func (r *run) replay(ctx context.Context) error {
 		return err
 	}
 	redo := start.Checkpoint.Redo
-	r.result.StartLSN, r.result.EndLSN, r.result.Timeline = redo, redo, start.Checkpoint.Timeline
+	r.result.Start, r.result.End, r.result.Timeline = redo, redo, start.Checkpoint.Timeline
 	if err := r.spaces.CheckLinked(r.hand.BackupTime()); err != nil {
 		return failure.ForeignTablespace.Mark(err)
 	}
@@ -275,15 +246,11 @@ func (r *run) replay(ctx context.Context) error {
 		RestartInterval: opt.RestartInterval, Memory: pageMemory, Jobs: opt.Jobs, Warn: opt.Warn,
 	}
 	if opt.Progress != nil {
-		cfg.Progress = func(p replay.Progress) {
-			opt.Progress(Progress{redo, p.LSN, p.EstimatedEnd, p.LastCommit, p.Waiting, p.Errors, r.engine.Stats()})
-		}
+		cfg.Progress = func(p replay.Progress) { opt.Progress(redo, p, r.engine.Stats()) }
 	}
 	var report replay.Report
 	if opt.DryRun {
-		var plan *replay.Plan
-		report, plan, err = replay.DryRun(ctx, cfg)
-		r.result.Plan = (*Plan)(plan)
+		report, r.result.Plan, err = replay.DryRun(ctx, cfg)
 	} else if report, err = replay.Run(ctx, cfg); err != nil && r.spaces.Guarded() {
 		err = fmt.Errorf("%w\nUntil a run gets past the mapped tablespaces, %s keeps the server from starting", err, r.dir.Data.Join(tablespace.GuardFile))
 	}
@@ -293,15 +260,14 @@ func (r *run) replay(ctx context.Context) error {
 
 // note fills in the result.
 func (r *run) note(report replay.Report) {
-	if r.report = report; report.End == 0 {
+	res := &r.result
+	if report.End == 0 {
+		res.Began, res.Unchecked, res.Trouble = report.Began, report.Unchecked, report.Trouble
 		return
 	}
-	res := &r.result
-	res.Ending, res.EndLSN, res.Timeline, res.Records = Ending(report.Ending), report.End, report.Timeline, report.Records
-	res.FirstCommit, res.LastCommit, res.TargetReached = report.FirstCommit, report.LastCommit, report.TargetReached
-	res.PagesWritten, res.ServerBytes, res.LastFetch = report.PagesWritten, report.ServerBytes, report.LastFetch
-	if res.Ending == NothingToDo {
-		res.StartLSN, res.Records = report.End, 0
+	res.Report = report
+	if res.Ending == replay.NothingToDo {
+		res.Start, res.Records = report.End, 0
 	}
 	if res.Ending != "" && !r.onlyLook {
 		res.BeforeStart = r.hand.BeforeStart(report.Limits)
@@ -316,7 +282,7 @@ func (r *run) leaveClean(ctx context.Context) error {
 	res, at := &r.result, r.dir.Control.Checkpoint
 	missing := replay.MissingTablespaces(ctx, r.spaces, nil)
 	if r.opt.DryRun {
-		res.Plan = &Plan{Timelines: wal.History{{Timeline: r.dir.Control.Copy.Timeline}}}
+		res.Plan = &replay.Plan{Timelines: wal.History{{Timeline: r.dir.Control.Copy.Timeline}}}
 		if missing != nil {
 			res.Plan.Obstacles = []error{missing}
 		}
@@ -327,7 +293,7 @@ func (r *run) leaveClean(ctx context.Context) error {
 	} else if err := r.spaces.Relink(ctx, r.dir.NoteChange); err != nil {
 		return err
 	}
-	res.Ending, res.StartLSN, res.EndLSN, res.Timeline = NothingToDo, at, at, r.dir.Control.Copy.Timeline
+	res.Ending, res.Start, res.End, res.Timeline = replay.NothingToDo, at, at, r.dir.Control.Copy.Timeline
 	if !r.onlyLook {
 		res.BeforeStart = r.hand.BeforeStart(nil)
 	}
@@ -339,14 +305,14 @@ func (r *run) resumePromotion(ctx context.Context, p *handover.Promotion) error 
 	switch {
 	case err != nil:
 	case r.opt.DryRun:
-		r.result.Plan = &Plan{Timelines: p.History}
+		r.result.Plan = &replay.Plan{Timelines: p.History}
 	default:
 		if err = r.hand.ResumePromotion(ctx, p); err == nil {
 			err = r.spaces.Unguard(ctx)
 		}
 	}
 	if err == nil {
-		r.result.Ending, r.result.StartLSN, r.result.EndLSN, r.result.Timeline = Promoted, p.Fork(), p.Fork(), p.Final.Timeline
+		r.result.Ending, r.result.Start, r.result.End, r.result.Timeline = replay.Promoted, p.Fork(), p.Fork(), p.Final.Timeline
 		r.result.BeforeStart = r.hand.BeforeStart(nil)
 	}
 	return err

@@ -1,4 +1,4 @@
-package recovery
+package recoverdir
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/pgahead/pgahead/internal/replay"
 	"github.com/pgahead/pgahead/internal/replay/handover"
 	"github.com/pgahead/pgahead/internal/sys/failure"
 )
@@ -36,10 +37,10 @@ func (r *run) stepAside(ctx context.Context, outcome error) error {
 
 // checkServer follows a run that has succeeded, and may have left WAL to the server.
 func (r *run) checkServer(ctx context.Context) error {
-	if r.opt.DryRun || r.result.Ending != Restartpoint && r.result.Ending != NoCheckpoint {
+	if r.opt.DryRun || r.result.Ending != replay.Restartpoint && r.result.Ending != replay.NoCheckpoint {
 		return nil
 	}
-	if err := cmp.Or(r.checkHeeded(), r.report.Trouble); err != nil || !r.report.Unchecked || ctx.Err() != nil {
+	if err := cmp.Or(r.checkHeeded(), r.result.Trouble); err != nil || !r.result.Unchecked || ctx.Err() != nil {
 		return err
 	}
 	return r.lookAhead(ctx)
@@ -48,9 +49,9 @@ func (r *run) checkServer(ctx context.Context) error {
 // checkHeeded fails if a server, started now, would go elsewhere than the options
 // say. A standby that is not told of an archive loses nothing.
 func (r *run) checkHeeded() error {
-	opt, standby := &r.opt, r.dir != nil && r.dir.Standby
-	source := opt.Archive != "" || opt.RestoreCommand != "" || opt.namesRepository()
-	steers := opt.Target != Target{} || opt.Timeline != "" || opt.ArchiveOff || source && !standby
+	o, standby := &r.opt.Overrides, r.dir != nil && r.dir.Standby
+	source := o.Archive != "" || o.RestoreCommand != "" || r.opt.namesRepository()
+	steers := o.HasTarget || o.TargetValue != "" || o.Inclusive != nil || o.Timeline != "" || o.ArchiveOff || source && !standby
 	switch {
 	case !steers:
 	case r.settings == nil || !r.settings.Stored():
@@ -78,7 +79,7 @@ func (r *run) lookAhead(ctx context.Context) error {
 	look := &run{opt: r.opt, onlyLook: true}
 	look.opt.DryRun, look.opt.Follow, look.opt.Progress, look.opt.Warn = true, false, nil, func(string) {}
 	if r.dir != nil && r.dir.Mode == handover.Crashed {
-		look.opt.Archive, look.opt.RestoreCommand, look.opt.Target, look.opt.Timeline = "", "", Target{}, ""
+		look.opt.Overrides = handover.Overrides{ConfigFile: r.opt.Overrides.ConfigFile, ArchiveOff: r.opt.Overrides.ArchiveOff}
 		look.opt.Repository, look.opt.Stanza = "", ""
 	}
 	look.opt.Stream = false

@@ -1,4 +1,4 @@
-package recovery
+package recoverdir
 
 import (
 	"context"
