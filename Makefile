@@ -42,7 +42,7 @@ lint:
 cross:
 	GOOS=linux GOARCH=arm64 $(GO) vet ./...
 	GOOS=darwin GOARCH=arm64 $(GO) vet ./...
-	$(TEST) -tags purego ./internal/sys/checksum
+	$(TEST) -tags purego ./internal/sys/checksum ./internal/redo/items
 
 test-arm64:
 	GOARCH=arm64 $(TEST) -short -exec qemu-aarch64 ./internal/sys/checksum ./page

@@ -233,16 +233,21 @@ func (h *history) seal() {
 	}
 }
 
-// replay returns the error of Missing, and fails on any other.
-func replay(t testing.TB, cfg Config, steps []step) error {
+// replay returns the error of Missing, and fails on any other. With gathers, the records
+// that allow it reach the store as Changes.
+func replay(t testing.TB, cfg Config, steps []step, gathers bool) error {
 	s, err := New(cfg)
 	must(t, err)
 	defer func() { must(t, s.Close()) }()
+	var changes Changes
 	for _, step := range steps {
-		if step.record != nil {
-			must(t, s.Add(t.Context(), step.record))
-		} else {
+		switch from := changes.Len(); {
+		case step.record == nil:
 			must(t, s.Change(t.Context(), step.change))
+		case gathers && changes.Append(step.record):
+			must(t, s.AddChanges(t.Context(), &changes, from, changes.Len(), step.record.End))
+		default:
+			must(t, s.Add(t.Context(), step.record))
 		}
 	}
 	must(t, s.Flush(t.Context()))
@@ -268,7 +273,7 @@ func TestSameAsSerialReplay(t *testing.T) {
 				got, spill := h.base.clone(), &memorySpill{limit: int64(c.spill) << 20}
 				cfg := got.config(int64(c.megabytes)<<20, c.jobs)
 				cfg.Spill = spill
-				if must(t, replay(t, cfg, h.steps)); (spill.merges > 0) != (c.spill > 0) {
+				if must(t, replay(t, cfg, h.steps, c.jobs > 2)); (spill.merges > 0) != (c.spill > 0) {
 					t.Errorf("%d flushes had spilled pages", spill.merges)
 				}
 				if list := differences(got, h.want, exact); len(list) > 0 {
@@ -287,7 +292,7 @@ func TestReadsOnlyWhatItNeeds(t *testing.T) {
 	}
 	h.log(wal.Generic, nil, h.image(id, 0), h.initialise(id, 1))
 	h.change(effect.Effect{Kind: effect.Truncate, ForkID: id, Keep: 3})
-	if must(t, replay(t, h.base.config(MinMemory, 1), h.steps)); h.base.reads != 1 {
+	if must(t, replay(t, h.base.config(MinMemory, 1), h.steps, false)); h.base.reads != 1 {
 		t.Errorf("read %d pages, and only block 2 is needed", h.base.reads)
 	}
 }
@@ -308,7 +313,7 @@ func TestSpilledPagesAreWrittenOnce(t *testing.T) {
 	h.seal()
 	cfg := h.base.config(8<<20, 2)
 	cfg.Spill = &memorySpill{limit: 1 << 30}
-	must(t, replay(t, cfg, h.steps))
+	must(t, replay(t, cfg, h.steps, false))
 	if list := differences(h.base, h.want, exact); len(list) > 0 || h.base.writes != 2048 {
 		t.Errorf("wrote 2048 pages %d times, with these differences: %q", h.base.writes, list)
 	}
@@ -335,7 +340,7 @@ func TestMissingPage(t *testing.T) {
 	edit := step{record: h.record(wal.Generic, nil, h.edit(id, 500, 10))}
 	for keep, excused := range map[page.Number]bool{500: true, 501: false} {
 		cut := step{change: effect.Effect{Kind: effect.Truncate, ForkID: id, Keep: keep}}
-		err := replay(t, h.base.config(MinMemory, 1), []step{edit, cut})
+		err := replay(t, h.base.config(MinMemory, 1), []step{edit, cut}, false)
 		if missing, ok := errors.AsType[*PageError](err); ok == excused || ok && missing.Block != 500 {
 			t.Errorf("after a truncation to %d pages: %v", keep, err)
 		}
@@ -352,7 +357,7 @@ func BenchmarkStore(b *testing.B) {
 				b.StopTimer()
 				files := h.base.clone()
 				b.StartTimer()
-				must(b, replay(b, files.config(megabytes<<20, 2), h.steps))
+				must(b, replay(b, files.config(megabytes<<20, 2), h.steps, false))
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(h.steps)), "ns/record")
 		})

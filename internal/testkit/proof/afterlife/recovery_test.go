@@ -89,6 +89,8 @@ func (r *serverAlone) recover() string {
 	settings, _ := r.prepare()
 	if r.Promote {
 		settings = append(settings, "recovery_target_action=promote")
+	} else if r.Restore && r.Target != "" { // whatever action the backup has
+		settings = append(settings, "recovery_target_action=pause")
 	}
 	if r.MoreConnections {
 		n.amend(moreConnections)
