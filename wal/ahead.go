@@ -2,14 +2,14 @@ package wal
 
 import (
 	"context"
-	"runtime"
 
 	"github.com/pgahead/pgahead/internal/sys/stage"
 )
 
 // indexedAhead is how many chunks ahead of the Reader are indexed. Many more would have
-// left the shared cache by the time that it gets there.
-func indexedAhead() int { return max(4, runtime.GOMAXPROCS(0)/2) }
+// left the shared cache by the time that it gets there. A caller with more cores and
+// memory retains more.
+func indexedAhead(retain int) int { return max(4, retain>>21) }
 
 // A helper is a goroutine that starts the read of one chunk, which for a cached file
 // is a copy, and indexes the chunk once the Reader is near.

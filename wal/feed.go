@@ -61,7 +61,7 @@ type feed struct {
 func newFeed(e *aio.Engine, source Source, opt *Options, chunkSize, held int) (*feed, error) {
 	f := &feed{engine: e, source: source, opt: opt, depth: 1, size: chunkSize}
 	if opt.CheckAhead {
-		f.ahead = indexedAhead()
+		f.ahead = indexedAhead(f.opt.Retain)
 	}
 	f.maxDepth = min(e.Concurrency(), maxReadAhead/chunkSize)
 	chunks := make([]chunk, max(f.maxDepth, 1)+held)

@@ -59,9 +59,11 @@ func (im *Image) Restore(p *page.Page) error {
 	return nil
 }
 
-var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(1<<20))
-})
+// zstdDecoders is a pool because the goroutines that use one decoder share its lock.
+var zstdDecoders = sync.Pool{New: func() any {
+	d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(1<<20)) // only wrong options fail
+	return d
+}}
 
 // decompress fills dst exactly.
 func (im *Image) decompress(dst []byte) error {
@@ -73,12 +75,11 @@ func (im *Image) decompress(dst []byte) error {
 	case im.flags&imageLZ4 != 0:
 		n, err = lz4.UncompressBlock(im.stored, dst)
 	default:
-		var d *zstd.Decoder
-		if d, err = zstdDecoder(); err == nil {
-			var out []byte
-			out, err = d.DecodeAll(im.stored, dst[:0])
-			n = len(out)
-		}
+		d := zstdDecoders.Get().(*zstd.Decoder)
+		defer zstdDecoders.Put(d)
+		var out []byte
+		out, err = d.DecodeAll(im.stored, dst[:0])
+		n = len(out)
 	}
 	if err == nil && n != len(dst) {
 		err = fmt.Errorf("it holds %d bytes, not %d", n, len(dst))

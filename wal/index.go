@@ -76,7 +76,7 @@ func (x *index) offer(raw []byte, start, end LSN) bool {
 	}
 	rec := &x.record
 	if rec.LSN, rec.End = start, end; rec.Decode(raw) != nil {
-		rec.Blocks = rec.Blocks[:0]
+		rec.Blocks, rec.Data = rec.Blocks[:0], nil
 	}
 	return x.digest.Take(rec)
 }

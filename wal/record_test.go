@@ -30,3 +30,18 @@ func TestDecodeSimple(t *testing.T) {
 		t.Errorf("the short cut took %d of 20000 records", taken)
 	}
 }
+
+type lastData []byte
+
+func (d *lastData) Reset()                {}
+func (d *lastData) Take(rec *Record) bool { *d = rec.Data; return true }
+
+func TestDigestSeesNothingOfAMalformedRecord(t *testing.T) {
+	seen := new(lastData)
+	x := index{digest: seen}
+	for _, c := range []struct{ body, want string }{{"\xff\x02ab", "ab"}, {"\xff\x09ab", ""}} {
+		if x.offer(slices.Concat([]byte{28}, make([]byte, 23), []byte(c.body)), 0, 0); string(*seen) != c.want {
+			t.Errorf("%q has the data %q", c.body, *seen)
+		}
+	}
+}

@@ -38,7 +38,9 @@ type behind struct {
 
 // inStreak sees each page that is overwritten, and reports whether it may be written early.
 func (s *Store) inStreak(f *fork, block page.Number) bool {
-	if block-f.lastFresh+nearBlocks <= 2*nearBlocks {
+	if block == f.lastFresh { // as a sequence is
+		return false
+	} else if block-f.lastFresh+nearBlocks <= 2*nearBlocks {
 		f.streak++
 	} else {
 		f.streak /= 2 // an index build returns to an inner page now and then
@@ -67,7 +69,7 @@ func (s *Store) writeBehind(ctx context.Context) error {
 			return err
 		}
 	}
-	if len(b.queue) >= behindPages+quietRounds*int(s.pipeline.roundBytes)/page.Size {
+	for len(b.queue) >= behindPages+quietRounds*int(s.pipeline.roundBytes)/page.Size {
 		var f *fork
 		for _, p := range b.queue[:behindPages] {
 			if f == nil || f.id != p.fork {

@@ -13,7 +13,8 @@ import (
 )
 
 // Change carries out an effect on a fork or a database, after the records added so
-// far. A new fork is made at the next flush, and all else happens at once.
+// far. A new fork is made at the next flush, and all else happens at once. A truncation
+// follows the creation that its record implies.
 func (s *Store) Change(ctx context.Context, e effect.Effect) error {
 	if e.Relation.File != 0 && !s.wants(e.Relation) {
 		return nil
@@ -50,9 +51,13 @@ func (s *Store) Change(ctx context.Context, e effect.Effect) error {
 	return s.cfg.Sink.Apply(ctx, e)
 }
 
+// create also makes room for the truncations that may follow in its record. A flush between
+// those would enter pages that are about to go in a free space map that has been cleared of them.
 func (s *Store) create(ctx context.Context, key effect.ForkID) error {
-	if err := s.needFrame(ctx, &s.lanes[0]); err != nil { // for the room that the fork takes there
-		return err
+	for _, l := range [...]*lane{&s.lanes[0], s.maps} { // a fork takes room in the first
+		if err := s.needFrame(ctx, l); err != nil {
+			return err
+		}
 	}
 	f, err := s.fork(ctx, key)
 	if err == nil {
@@ -94,9 +99,6 @@ func (s *Store) forgetFrom(f *fork, from page.Number) error {
 
 // truncate cuts a fork. What is left of a map stops speaking of the blocks that are gone.
 func (s *Store) truncate(ctx context.Context, t effect.Effect) error {
-	if err := s.needFrame(ctx, s.maps); err != nil {
-		return err
-	}
 	f, err := s.fork(ctx, t.ForkID)
 	if err != nil {
 		return err

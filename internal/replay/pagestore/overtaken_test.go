@@ -132,3 +132,39 @@ func TestDropWaitsForNoShard(t *testing.T) {
 		t.Error(context.Cause(ctx))
 	}
 }
+
+// The pages that a flush would write there would get into the free space map, and then be cut off.
+func TestNoFlushWithinATruncation(t *testing.T) {
+	id := forkID(0, wal.MainFork)
+	for images := range page.Number(MinMemory / page.Size) {
+		h := newHistory(t, 0)
+		s, err := New(h.base.config(MinMemory, 1))
+		must(t, err)
+		for block := range images {
+			must(t, s.Add(t.Context(), h.record(wal.Generic, nil, h.image(id, block))))
+		}
+		must(t, s.Change(t.Context(), effect.Effect{Kind: effect.Create, ForkID: id}))
+		before := h.base.writes
+		for _, fork := range []wal.Fork{wal.VisibilityFork, wal.MainFork} {
+			must(t, s.Change(t.Context(), effect.Effect{Kind: effect.Truncate, ForkID: forkID(0, fork), Keep: 1, HeapBlocks: 1}))
+		}
+		if must(t, s.Close()); h.base.writes != before {
+			t.Errorf("after %d images, the truncation wrote %d pages", images, h.base.writes-before)
+		}
+	}
+}
+
+func TestQueueForEarlyWritesIsBounded(t *testing.T) {
+	h, id := newHistory(t, 0), forkID(0, wal.MainFork)
+	s, err := New(h.base.config(64<<20, 1))
+	must(t, err)
+	defer s.Close()
+	for i := range page.Number(30000) {
+		rec := h.record(wal.Generic, nil, h.initialise(id, i%2))
+		rec.End, h.end = rec.LSN+100, rec.LSN+100
+		must(t, s.Add(t.Context(), rec))
+	}
+	if n := len(s.behind.queue); n > 8000 {
+		t.Errorf("%d pages are queued", n)
+	}
+}

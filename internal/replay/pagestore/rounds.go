@@ -177,7 +177,9 @@ func (s *Store) finishOldest() {
 				f.miss(m.block, m.lsn)
 			}
 		}
-		b.reset()
+		if b.reset(); cap(b.tasks) > 8*int(p.roundBytes)/bytesPerTask/len(r.batches) { // a hot page has had the round to itself
+			b.tasks = nil
+		}
 	}
 	r.tasks, r.changes = 0, r.changes[:0]
 	for len(p.cuts) > 0 && p.cuts[0].round == p.finished {

@@ -97,8 +97,9 @@ func New(cfg Config) (*Store, error) {
 	if cfg.Spill != nil {
 		s.spills.budget = cfg.Memory / 24
 	}
-	// The caller allows for the shortest rounds. Longer ones take as much again for their tasks.
-	longerRounds := 2 * int64(Retain(cfg.Memory, cfg.Jobs)-rounds*minRoundBytes)
+	// The caller allows for the shortest rounds. With small records, longer ones take three
+	// times their WAL again: for indexes, changes and tasks.
+	longerRounds := 4 * int64(Retain(cfg.Memory, cfg.Jobs)-rounds*minRoundBytes)
 	var err error
 	if s.arena, err = newArena(int(cfg.Memory - tableBytes - flusherBytes - s.spills.budget - longerRounds)); err != nil {
 		return nil, err

@@ -2,13 +2,11 @@
 
 package cpucache
 
-import "unsafe"
-
 //go:noescape
-func fetch(p unsafe.Pointer)
+func fetch(p *byte)
 
 //go:noescape
 func fetchAll(b []byte)
 
 //go:noescape
-func claim(p unsafe.Pointer)
+func claim(p *byte)

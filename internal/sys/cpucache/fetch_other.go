@@ -2,10 +2,8 @@
 
 package cpucache
 
-import "unsafe"
-
-func fetch(unsafe.Pointer) {}
+func fetch(*byte) {}
 
 func fetchAll([]byte) {}
 
-func claim(unsafe.Pointer) {}
+func claim(*byte) {}
