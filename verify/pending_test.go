@@ -15,7 +15,7 @@ import (
 // The server has the last word: its recovery must leave exactly the problems.
 func TestPendingAfterACrash(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg)
+		c := pgtest.StartFull(t, pg)
 		kept, cut, dropped := table(c, "kept", ""), table(c, "cut", ""), table(c, "dropped", "")
 		c.Exec("create unlogged table u as select 1", "create database gone", "vacuum freeze kept, cut",
 			"delete from cut where n > 1000", "checkpoint")
@@ -57,7 +57,7 @@ func TestARemovalComesTooLateAfterARead(t *testing.T) {
 
 func TestBaseBackup(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg)
+		c := pgtest.StartFull(t, pg)
 		file := table(c, "t", "")
 		c.Exec("vacuum freeze t", "create database gone", "select pg_create_physical_replication_slot('keep', true)")
 		gone := "base/" + c.Value("select oid from pg_database where datname = 'gone'")

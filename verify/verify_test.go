@@ -62,7 +62,7 @@ func flip(c *pgtest.Cluster, p place) place {
 
 func TestAgreesWithPgChecksums(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg)
+		c := pgtest.StartFull(t, pg)
 		c.Exec("create tablespace far location '" + pgtest.Dir(t) + "'")
 		near, far := table(c, "near", ""), table(c, "far", "tablespace far")
 		c.Exec("vacuum near", "create unlogged table u (n int primary key)")
@@ -94,7 +94,7 @@ func TestAgreesWithPgChecksums(t *testing.T) {
 }
 
 func TestEveryConfigurationGivesOneResult(t *testing.T) {
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Full: true})
 	want := []place{flip(c, place{"base/1/1255", 0}), flip(c, place{"base/5/1255", 33})}
 	pages := run(t, c, aio.Config{}).Pages
 	for i, config := range []aio.Config{
@@ -114,7 +114,7 @@ func TestEveryConfigurationGivesOneResult(t *testing.T) {
 
 func TestHeadersWithoutChecksums(t *testing.T) {
 	const file = "base/5/1255"
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{NoChecksums: true})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Full: true, NoChecksums: true})
 	for block, offset := range []int64{10, 13, 15, 17, 18} {
 		c.Flip(file, int64(block)*page.Size+offset)
 	}
@@ -129,7 +129,7 @@ func TestHeadersWithoutChecksums(t *testing.T) {
 
 func TestLengthsAndSegments(t *testing.T) {
 	const segment = 1 << 17
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Full: true})
 	p := (*page.Page)(c.ReadFile("base/5/1255"))
 	p.SetChecksum(segment)
 	c.WriteFile("base/5/900", string(make([]byte, page.Size+100)))
@@ -152,7 +152,7 @@ func TestLengthsAndSegments(t *testing.T) {
 }
 
 func TestReadErrorsCostOnlyTheirPage(t *testing.T) {
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Full: true})
 	after := flip(c, place{"base/5/1255", 8})
 	r := run(t, c, aio.Config{Intercept: func(call aio.Call, next func(aio.Call) (int, error)) (int, error) {
 		const bad = 7*page.Size + 512
@@ -168,7 +168,7 @@ func TestReadErrorsCostOnlyTheirPage(t *testing.T) {
 }
 
 func TestCancelAndRefusal(t *testing.T) {
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Full: true})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	if _, err := verify.Run(ctx, verify.Options{DataDir: c.Dir, Progress: func(int64, int64) { cancel() }}); !errors.Is(err, context.Canceled) {

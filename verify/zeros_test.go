@@ -49,7 +49,7 @@ func filled(c *pgtest.Cluster, name string) string {
 
 func TestZerosThatHeldData(t *testing.T) {
 	pgtest.Each(t, oldestAndNewest(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg)
+		c := pgtest.StartFull(t, pg)
 		visible, roomy, wiped, silent := table(c, "visible", ""), filled(c, "roomy"), filled(c, "wiped"), table(c, "silent", "")
 		c.Exec("vacuum freeze visible", "create sequence s", "create database left_out", "create table few as select n, point(n, n) p, array[n] a from generate_series(1, 2000) n",
 			"create index gone on few (n)", "create index gist on few using gist (p)")
@@ -156,7 +156,7 @@ func TestZerosThatTheWALFills(t *testing.T) {
 
 func TestZerosOfASoundCluster(t *testing.T) {
 	pgtest.Each(t, oldestAndNewest(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg, "shared_buffers=1MB", "wal_keep_size=1GB")
+		c := pgtest.StartFull(t, pg, "shared_buffers=1MB", "wal_keep_size=1GB")
 		sound := func(what string, c *pgtest.Cluster) {
 			t.Helper()
 			if r := run(t, c, aio.Config{}); len(r.Problems)+len(r.Warnings) > 0 || len(r.ZeroRuns) == 0 {

@@ -9,7 +9,7 @@ import (
 )
 
 func TestCrashAfterAPromotion(t *testing.T) {
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Small: true})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
 	c.Open()
 	c.WriteFile("standby.signal", "")
 	c.Start("bgwriter_lru_maxpages=0", "shared_buffers=16MB")

@@ -29,7 +29,7 @@ func expectOutput(t *testing.T, out pgtest.Output, status int, texts ...string) 
 }
 
 func TestVerifyAndDiff(t *testing.T) {
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Full: true})
 	twin := c.Copy()
 	c.WriteFile("global/pg_internal.init.83188", "x")
 	c.WriteFile("base/5/a\nb", "x")

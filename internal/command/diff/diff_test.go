@@ -22,14 +22,11 @@ func must(t *testing.T, err error) {
 }
 
 // files names one file of each kind in the cluster that crashed makes.
-type files struct{ table, index, far, unlogged string }
+type files struct{ table, index, far, unlogged, shared string }
 
 // crashed returns a crashed cluster that has every kind of file.
 func crashed(t *testing.T, pg pgtest.Install) (*pgtest.Cluster, files) {
 	c := pgtest.Start(t, pg, "wal_level=logical", "track_commit_timestamp=on")
-	for _, name := range []string{"template0", "template1"} { // two thirds of the files
-		c.Exec("alter database "+name+" is_template false", "drop database "+name)
-	}
 	c.Exec("create tablespace far location '"+pgtest.Dir(t)+"'", "checkpoint",
 		"select pg_create_logical_replication_slot('s', 'pgoutput')",
 		"create table t (n int primary key)", "insert into t select generate_series(1, 50000)", "vacuum t",
@@ -39,7 +36,7 @@ func crashed(t *testing.T, pg pgtest.Install) (*pgtest.Cluster, files) {
 		"select pg_replication_origin_create('a'), pg_replication_origin_create('b')",
 		"select pg_replication_origin_advance('a', '1/1'), pg_replication_origin_advance('b', '2/2')",
 		"checkpoint", "begin; insert into t values (0); prepare transaction 'p'")
-	f := files{c.FileOf("t"), c.FileOf("t_pkey"), c.FileOf("f"), c.FileOf("u")}
+	f := files{c.FileOf("t"), c.FileOf("t_pkey"), c.FileOf("f"), c.FileOf("u"), c.FileOf("pg_database")}
 	c.Crash()
 	return c, f
 }
@@ -89,7 +86,7 @@ func TestEveryChangeShows(t *testing.T) {
 		}
 	}
 
-	for _, file := range []string{f.table, f.table + "_vm", f.index, f.far, f.unlogged, "global/1262",
+	for _, file := range []string{f.table, f.table + "_vm", f.index, f.far, f.unlogged, f.shared,
 		"global/pg_filenode.map", "base/5/pg_filenode.map", "base/5/PG_VERSION", "pg_xact/0000", "pg_multixact/offsets/0000",
 		b.MembersFile(0), "pg_commit_ts/0000", firstIn(t, b, "pg_twophase"), firstIn(t, b, "pg_logical/mappings")} {
 		size := int64(len(b.ReadFile(file)))
@@ -165,7 +162,7 @@ func largest(t *testing.T, c *pgtest.Cluster, pattern string) string {
 }
 
 func TestFreeSpaceMapsAndStrayFiles(t *testing.T) {
-	a := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+	a := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Full: true})
 	b, fsm := a.Copy(), "base/1/1249_fsm"
 
 	b.Flip(fsm, 2*page.Size+5000)

@@ -25,7 +25,7 @@ create table far tablespace far as select 1 n`
 func TestDamageStaysInItsPlace(t *testing.T) {
 	t.Parallel()
 	pgtest.Each(t, ends(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg)
+		c := pgtest.StartFull(t, pg)
 		c.Exec("create tablespace far location '"+pgtest.Dir(t)+"'", neighbours, "vacuum p2", "create database other")
 		files, other, schema := map[string]string{}, "base/"+c.Value("select oid from pg_database where datname = 'other'"), c.Value("select 's'::regnamespace::oid")
 		for _, name := range []string{"pg_class", "pg_attribute", "pg_inherits", "pg_index", "pg_enum", "p2", "far"} {

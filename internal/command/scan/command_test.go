@@ -30,7 +30,7 @@ func snapshot(t *testing.T, dir string) string {
 
 func TestCommand(t *testing.T) {
 	t.Parallel()
-	c := pgtest.Start(t, pgtest.Newest(t))
+	c := pgtest.StartFull(t, pgtest.Newest(t))
 	c.Exec(`create table t (id int primary key, "=Note" text, amount numeric);
 		insert into t values (1, '=1+1', -2.5), (2, ' @x, y', null), (3, 'plain', 7), (-4, '', 0);
 		create extension cube; create table places (id int, spot cube, "Area" cube[], half int generated always as (id / 2) virtual);

@@ -30,7 +30,7 @@ func addTables(c *pgtest.Cluster, count int) {
 
 func TestOnlyTheTablesOwnCatalogRowsAreKept(t *testing.T) {
 	t.Parallel()
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Small: true})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
 	c.Start()
 	c.Exec(crowd)
 	addTables(c, 3)
@@ -62,7 +62,7 @@ func TestOnlyTheTablesOwnCatalogRowsAreKept(t *testing.T) {
 // BenchmarkOneRow runs "pgahead scan" and psql in turns, each as a process that fetches one
 // row by its key. PGAHEAD_TABLES adds that many tables to the database.
 func BenchmarkOneRow(b *testing.B) {
-	stopped := pgtest.Start(b, pgtest.Newest(b))
+	stopped := pgtest.StartFull(b, pgtest.Newest(b))
 	stopped.Exec("create table t (id int primary key, s text); insert into t select n, md5(n::text) from generate_series(1, 100000) n")
 	addTables(stopped, int(pgtest.Number(b, "PGAHEAD_TABLES", 0)))
 	stopped.Exec("vacuum analyze t")

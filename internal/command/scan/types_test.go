@@ -38,7 +38,7 @@ func loadFloats(t testing.TB, c *pgtest.Cluster) {
 func TestEveryTypeEqualsCopy(t *testing.T) {
 	t.Parallel()
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg)
+		c := pgtest.StartFull(t, pg)
 		load(c, "types.sql")
 		loadFloats(t, c)
 		// The catalogs' own files move, and the relation maps with them.
@@ -83,7 +83,7 @@ func TestEveryTypeEqualsCopy(t *testing.T) {
 
 func TestExtensionsEqualCopy(t *testing.T) {
 	t.Parallel()
-	c := pgtest.Start(t, pgtest.Extended(t))
+	c := pgtest.StartFull(t, pgtest.Extended(t))
 	load(c, "extensions.sql")
 	c.Exec("create table boxes (b box2d); create type hstore as (a int); create table namesake as select row(1)::hstore h")
 	c.Stop()
@@ -144,7 +144,7 @@ func TestToastEqualsCopy(t *testing.T) {
 
 func TestOtherEncodingsAndTablespaces(t *testing.T) {
 	t.Parallel()
-	c := pgtest.Start(t, pgtest.Newest(t))
+	c := pgtest.StartFull(t, pgtest.Newest(t))
 	c.Exec(fmt.Sprintf("create tablespace elsewhere location '%s'", pgtest.Dir(t)))
 	words := map[string]string{"LATIN1": "größe", "WIN1251": "размер", "EUC_JP": "大きさ", "SQL_ASCII": "größe"}
 	for encoding, word := range words {

@@ -109,7 +109,7 @@ func TestSameAsTheServerCounted(t *testing.T) {
 func testHistory(t *testing.T, pg pgtest.Install, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, uint64(pg.Major)))
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
-	s := newSite(t, pg, pgtest.Options{Settings: []string{"wal_level=" + pick("replica", "logical"), "wal_compression=" + pick("off", "pglz")}})
+	s := newSite(t, pg, pgtest.Options{Full: true, Settings: []string{"wal_level=" + pick("replica", "logical"), "wal_compression=" + pick("off", "pglz")}})
 	h := &history{t: t, c: s.Cluster, random: random}
 	first := h.addSession("postgres")
 	h.addSession("postgres")
@@ -178,7 +178,7 @@ func testHistory(t *testing.T, pg pgtest.Install, seed uint64) {
 }
 
 func TestAccidents(t *testing.T) {
-	s := newSite(t, pgtest.Newest(t), pgtest.Options{Small: true})
+	s := newSite(t, pgtest.Newest(t), pgtest.Options{})
 	s.Exec("create table orders as select generate_series(1, 2000) n", `create table "it's" as select 1 n`, "create unlogged table cache (n int)")
 	s.backUp("first")
 	start, file := s.position(), s.Value("select pg_relation_filenode('orders')")
@@ -225,7 +225,7 @@ func TestAccidents(t *testing.T) {
 		says(t, run(t, 2, s.Dir, "--since", "2002-01-01", "--until", "2001-01-01").Stderr, "comes before")
 	})
 	t.Run("another cluster's names", func(t *testing.T) {
-		other := pgtest.New(t, s.Install, pgtest.Options{NoChecksums: true, Small: true})
+		other := pgtest.New(t, s.Install, pgtest.Options{NoChecksums: true})
 		says(t, run(t, 2, s.archive, "-D", other.Dir).Stderr, "another cluster")
 	})
 	t.Run("a gap", func(t *testing.T) {
@@ -245,7 +245,7 @@ func TestAccidents(t *testing.T) {
 
 func TestDatabasesAndCrashes(t *testing.T) {
 	pgtest.Each(t, pgtest.Sample(t, pgtest.Majors(t)), func(t *testing.T, pg pgtest.Install) {
-		s := newSite(t, pg, pgtest.Options{})
+		s := newSite(t, pg, pgtest.Options{Full: true})
 		in := func(database string, statements ...string) {
 			conn := s.Connect(database)
 			for _, sql := range statements {
@@ -290,7 +290,7 @@ func TestDatabasesAndCrashes(t *testing.T) {
 
 // Across a promotion, and with the command that it ends on.
 func TestTwoCommandsUndoADelete(t *testing.T) {
-	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Small: true})
+	c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
 	stanza, err := c.NewStanza(pgtest.Tool(t, "pgbackrest"), pgtest.Dir(t), "main", "compress-type=zst", "repo1-bundle=y")
 	must(t, err)
 	c.Start()
@@ -316,7 +316,7 @@ func TestTwoCommandsUndoADelete(t *testing.T) {
 
 // With neither the start of some transactions nor images of the catalogs' pages, a line is right or says that it may not be.
 func TestIncompleteIsMarked(t *testing.T) {
-	s := newSite(t, pgtest.Newest(t), pgtest.Options{Small: true, NoChecksums: true, Settings: []string{"full_page_writes=off"}})
+	s := newSite(t, pgtest.Newest(t), pgtest.Options{NoChecksums: true, Settings: []string{"full_page_writes=off"}})
 	h := &history{t: t, c: s.Cluster, random: rand.New(rand.NewPCG(1, 1))}
 	s.Exec("create tablespace elsewhere location ''", "create table untouched ()")
 	h.addSession("postgres")

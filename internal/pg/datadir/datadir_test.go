@@ -90,7 +90,7 @@ func TestManager(t *testing.T) {
 
 func TestWalk(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		c, location := pgtest.Start(t, pg), pgtest.Dir(t)
+		c, location := pgtest.StartFull(t, pg), pgtest.Dir(t)
 		c.Exec("create tablespace far location '"+location+"'", "create unlogged table u tablespace far as select 1", "create table t as select 1", "vacuum t")
 		unlogged, table := c.FileOf("u"), c.FileOf("t")
 		c.Crash()

@@ -185,7 +185,7 @@ func freezeAll(c *pgtest.Cluster) { c.Run("vacuumdb", "--all", "--freeze") }
 // segments from before are truncated.
 func TestWraparoundAndTruncation(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.Start(t, pg, "max_prepared_transactions=20", "wal_keep_size=1GB")
+		c := pgtest.StartFull(t, pg, "max_prepared_transactions=20", "wal_keep_size=1GB")
 		c.Exec("alter database template0 allow_connections true", schema)
 		// VACUUM accepts only steps of less than half a turn.
 		for _, at := range []uint32{0x5000_0000, 0xA000_0000, 0xFFFF_FE00} {

@@ -203,9 +203,15 @@ func Alter(t testing.TB, file string, change func([]byte) []byte) {
 	}
 }
 
-// Harms are changes for Alter: a byte flipped in the middle, a cut there, and a removal.
+// Harms are changes for Alter: bits flipped in the middle, a cut there, and a removal.
+// A single bit may leave what a compressed file holds as it was.
 var Harms = map[string]func([]byte) []byte{
-	"flip":   func(data []byte) []byte { data[len(data)/2] ^= 0x10; return data },
+	"flip": func(data []byte) []byte {
+		for i := len(data) / 2; i < min(len(data)/2+4, len(data)); i++ {
+			data[i] ^= 0x10
+		}
+		return data
+	},
 	"cut":    func(data []byte) []byte { return data[:len(data)/2] },
 	"remove": func([]byte) []byte { return nil },
 }

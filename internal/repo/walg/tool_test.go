@@ -118,7 +118,7 @@ func TestTool(t *testing.T) {
 
 // play backs up a cluster that goes through the story.
 func (p prefix) play(t *testing.T, pg pgtest.Install) (archive, systemID string) {
-	c := pgtest.New(t, pg, pgtest.Options{Small: true})
+	c := pgtest.New(t, pg, pgtest.Options{})
 	archive, space := c.Archive(), pgtest.Dir(t)+"/far é"
 	must(0, pgserver.Mkdir(space))
 	must(0, os.Symlink("/etc/ssl/server.crt", c.Path("server.crt")))

@@ -30,7 +30,7 @@ type Options struct {
 	SegmentMB   int
 	NoChecksums bool
 	Fresh       bool     // run initdb anew: clusters from one template share a system identifier
-	Small       bool     // start from the [SmallTemplate], in which no database can be created
+	Full        bool     // have all that initdb makes; otherwise it is the [SmallTemplate], in which no database can be created
 	OnDisk      bool     // keep the cluster, its copies and its backups in a [DiskDir]
 	Settings    []string // "name=value", unquoted, for postgresql.conf
 }
@@ -55,14 +55,17 @@ func New(t testing.TB, pg Install, o Options) *Cluster {
 		check(t, err)
 		c = adopt(t, fresh)
 	} else {
-		source := template
-		if o.Small {
-			source = smallTemplate
+		source := smallTemplate
+		if o.Full {
+			source = template
 		}
 		check(t, pgserver.CopyTree(t.Context(), source(t, pg, init), dir))
 		c = At(t, pg, dir)
 	}
 	c.onDisk = o.OnDisk
+	if pg.Major >= 18 {
+		c.Configure("io_method=sync") // three processes fewer
+	}
 	c.Configure(slices.Concat(defaults, o.Settings)...)
 	return c
 }
@@ -78,6 +81,14 @@ func dataDir(t testing.TB, onDisk bool) string {
 func Start(t testing.TB, pg Install, settings ...string) *Cluster {
 	t.Helper()
 	c := New(t, pg, Options{Settings: settings})
+	c.Start()
+	return c
+}
+
+// StartFull is like [Start], with [Options.Full].
+func StartFull(t testing.TB, pg Install, settings ...string) *Cluster {
+	t.Helper()
+	c := New(t, pg, Options{Full: true, Settings: settings})
 	c.Start()
 	return c
 }

@@ -22,7 +22,7 @@ func smallTemplate(t testing.TB, pg Install, o pgserver.InitOptions) string {
 		if _, err := os.Stat(path); err == nil {
 			return nil
 		}
-		c := New(t, pg, Options{SegmentMB: o.SegmentMB, NoChecksums: o.NoChecksums})
+		c := New(t, pg, Options{Full: true, SegmentMB: o.SegmentMB, NoChecksums: o.NoChecksums})
 		c.Start("wal_recycle=off")
 		c.Exec("update pg_database set datistemplate = false", "drop database template0", "drop database template1",
 			"drop schema information_schema cascade", "delete from pg_description", "delete from pg_statistic",

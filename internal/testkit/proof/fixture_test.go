@@ -58,7 +58,7 @@ var (
 )
 
 func smallCrashed(t *testing.T, pg pgtest.Install) *crashFixture {
-	c := pgtest.New(t, pg, pgtest.Options{Small: true, Settings: []string{"track_commit_timestamp=on"}})
+	c := pgtest.New(t, pg, pgtest.Options{Settings: []string{"track_commit_timestamp=on"}})
 	c.Start()
 	c.Exec(slices.Concat(smallPast, smallWork)...)
 	c.Crash()
@@ -90,7 +90,7 @@ var (
 // its target. Past that lies a change that must never be replayed.
 func smallRestored(t *testing.T, pg pgtest.Install, from source, promote bool) *crashFixture {
 	// With checksums, the server's own replay is no reference before 15.2.
-	c := pgtest.New(t, pg, pgtest.Options{Small: true, NoChecksums: skipsVisibleLSN(pg), Settings: []string{"track_commit_timestamp=on"}})
+	c := pgtest.New(t, pg, pgtest.Options{NoChecksums: skipsVisibleLSN(pg), Settings: []string{"track_commit_timestamp=on"}})
 	archive := c.Archive()
 	c.Start()
 	c.Exec(smallPast...)

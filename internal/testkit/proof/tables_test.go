@@ -21,7 +21,7 @@ func fileOf(c *pgtest.Cluster, relation string) string {
 func TestVacuumCycleID(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
 		t.Parallel()
-		c := pgtest.New(t, pg, pgtest.Options{Small: true, NoChecksums: true, Settings: []string{"full_page_writes=off"}})
+		c := pgtest.New(t, pg, pgtest.Options{NoChecksums: true, Settings: []string{"full_page_writes=off"}})
 		c.Start()
 		c.Exec("create table t as select generate_series(1, 100) n", "create index i on t (n)")
 		path := fileOf(c, "i")

@@ -50,7 +50,7 @@ func TestUpgradedCluster(t *testing.T) {
 	rows := copyOut(old.Cluster, "kept")
 	old.Stop()
 
-	c := pgtest.New(t, pgtest.Major(t, 19), pgtest.Options{})
+	c := pgtest.New(t, pgtest.Major(t, 19), pgtest.Options{Full: true})
 	upgrade := pgserver.Command(t.Context(), c.Install.Program("pg_upgrade"), "--no-sync", "--username", pgserver.Superuser,
 		"--old-bindir", old.Install.Bin, "--old-datadir", old.Dir, "--new-datadir", c.Dir, "--socketdir", c.Socket)
 	upgrade.Dir = c.Socket
@@ -87,7 +87,7 @@ func renumber(t *testing.T, c *pgtest.Cluster, by int) {
 func TestLaterBuildOf19(t *testing.T) {
 	t.Parallel()
 	const later = 1000
-	c := pgtest.Start(t, pgtest.Major(t, 19), "allow_in_place_tablespaces=on")
+	c := pgtest.StartFull(t, pgtest.Major(t, 19), "allow_in_place_tablespaces=on")
 	c.Exec("create tablespace early location ''", "checkpoint", "create tablespace late location ''",
 		"create table a tablespace early as select generate_series(1, 500) n", "create table b tablespace late as table a")
 	rows := copyOut(c, "b")

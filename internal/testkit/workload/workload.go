@@ -42,6 +42,7 @@ func New(t testing.TB, pg pgtest.Install, seed uint64, settings ...string) *Work
 	t.Helper()
 	random := rand.New(rand.NewPCG(seed, uint64(pg.Major)))
 	options := chooseOptions(random, pg, settings)
+	options.Full = true
 	t.Logf("workload seed %d on PostgreSQL %s: %+v", seed, pg, options)
 	w := &Workload{Cluster: pgtest.New(t, pg, options), t: t, seed: seed, random: random}
 	w.advanceCounters(options.SegmentMB)

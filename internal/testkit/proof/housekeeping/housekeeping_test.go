@@ -101,7 +101,7 @@ func TestWhatATruncationRemovedIsTooOld(t *testing.T) {
 	pgtest.Each(t, pgtest.Majors(t), func(t *testing.T, pg pgtest.Install) {
 		// The counters stand just short of the end of a file in each array.
 		const xid, multi = 1<<20 - 270, 1<<16 - 2
-		c := pgtest.New(t, pg, pgtest.Options{Settings: []string{"wal_keep_size=1GB", "track_commit_timestamp=on"}})
+		c := pgtest.New(t, pg, pgtest.Options{Full: true, Settings: []string{"wal_keep_size=1GB", "track_commit_timestamp=on"}})
 		c.Run("pg_resetwal", "-x", fmt.Sprint(xid), "-m", fmt.Sprintf("%d,%[1]d", multi), c.Dir)
 		c.Resize("pg_xact/0000", 32*8192)
 		offsets := fmt.Sprintf("pg_multixact/offsets/%04X", multi/c.Multis().OffsetsPerPage()/32)
@@ -172,7 +172,7 @@ func openDir(t *testing.T, c *pgtest.Cluster) *datadir.Dir {
 func TestEmptyCommitLog(t *testing.T) {
 	for name, checkpointInNewFile := range map[string]bool{"emptied by a vacuum": false, "lost": true} {
 		t.Run(name, func(t *testing.T) {
-			c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
+			c := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Full: true})
 			c.Run("pg_resetwal", "-x", fmt.Sprint(1<<20-20), c.Dir)
 			c.Resize("pg_xact/0000", 32*8192)
 			c.Start()

@@ -57,7 +57,6 @@ type site struct {
 }
 
 func newSite(t *testing.T, pg pgtest.Install, o pgtest.Options) *site {
-	o.Small = !o.Fresh
 	c := pgtest.New(t, pg, o)
 	s := &site{cluster: c, backups: pgtest.Dir(t), archive: c.Archive()}
 	c.Start()

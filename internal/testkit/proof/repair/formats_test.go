@@ -99,7 +99,7 @@ func TestFormats(t *testing.T) {
 			continue
 		}
 		t.Run(format.name, func(t *testing.T) {
-			c := pgtest.New(t, pgtest.Major(t, 18), pgtest.Options{Small: true, Settings: []string{"full_page_writes=off"}})
+			c := pgtest.New(t, pgtest.Major(t, 18), pgtest.Options{Settings: []string{"full_page_writes=off"}})
 			s := &site{cluster: c, backups: pgtest.Dir(t)}
 			source := format.start(t, s)
 			s.churn()
@@ -122,7 +122,7 @@ func TestFormats(t *testing.T) {
 
 // TestCarriedWAL has a compressed tar with its own WAL, and no archive.
 func TestCarriedWAL(t *testing.T) {
-	s := &site{cluster: pgtest.New(t, pgtest.Newest(t), pgtest.Options{Small: true}), backups: pgtest.Dir(t)}
+	s := &site{cluster: pgtest.New(t, pgtest.Newest(t), pgtest.Options{}), backups: pgtest.Dir(t)}
 	s.Start()
 	s.fill()
 	s.backUp("base", "--format=tar", "--compress=1", "--wal-method=stream")

@@ -25,7 +25,7 @@ func check(t *testing.T, status int, args ...string) summary {
 // soak the seed picks one way for each.
 func TestCheckIsNeverWrong(t *testing.T) {
 	t.Parallel()
-	ctx, c := t.Context(), pgtest.New(t, pgtest.Newest(t), pgtest.Options{Small: true})
+	ctx, c := t.Context(), pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
 	stanza, err := c.NewStanza(pgtest.Tool(t, "pgbackrest"), pgtest.Dir(t), "main", "compress-type=zst", "repo1-bundle=y", "repo1-block=y")
 	must(t, err)
 	c.Start()
@@ -117,7 +117,7 @@ func TestCheck(t *testing.T) {
 }
 
 func testCheck(t *testing.T, checksums bool) {
-	s := startSite(t, pgtest.Options{Small: checksums, NoChecksums: !checksums})
+	s := startSite(t, pgtest.Options{Full: !checksums, NoChecksums: !checksums})
 	s.Exec("create table quiet as select generate_series(1, 1000) n", "create table big as select n, repeat('x', 400) pad from generate_series(1, 20000) n")
 	quiet := s.FileOf("quiet")
 	s.backUp("older")

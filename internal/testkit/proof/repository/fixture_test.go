@@ -38,7 +38,7 @@ type site struct {
 }
 
 func newSite(t *testing.T, settings ...string) *site {
-	return startSite(t, pgtest.Options{Small: true, Settings: settings})
+	return startSite(t, pgtest.Options{Settings: settings})
 }
 
 func startSite(t *testing.T, o pgtest.Options) *site {

@@ -15,7 +15,7 @@ import (
 // finished, or a run with a sound copy of the tar would keep them.
 func TestResumeAfterATarsChecksumFails(t *testing.T) {
 	t.Parallel()
-	s := startSite(t, pgtest.Options{Small: true, NoChecksums: true})
+	s := startSite(t, pgtest.Options{NoChecksums: true})
 	s.mark("a sound row")
 	// With little WAL beside it, a tar is read only once.
 	s.Exec("create table ballast as select repeat('x', 1000) from generate_series(1, 8000)")

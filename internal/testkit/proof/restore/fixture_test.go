@@ -32,7 +32,7 @@ func must(t testing.TB, err error) {
 // archiving returns a running primary with a table for churn, and its archive.
 // It has one database, and cannot create another.
 func archiving(t *testing.T, pg pgtest.Install, settings ...string) (*cluster, string) {
-	return startArchiving(pgtest.New(t, pg, pgtest.Options{Small: true, Settings: settings}))
+	return startArchiving(pgtest.New(t, pg, pgtest.Options{Settings: settings}))
 }
 
 func startArchiving(c *cluster) (*cluster, string) {

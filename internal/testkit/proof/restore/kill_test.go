@@ -48,7 +48,7 @@ func exists(path string) bool {
 func TestKills(t *testing.T) {
 	t.Parallel()
 	pgtest.Each(t, pgtest.NewestAndSample(t), func(t *testing.T, pg pgtest.Install) {
-		primary, archive := startArchiving(pgtest.New(t, pg, pgtest.Options{Settings: []string{"max_prepared_transactions=2"}}))
+		primary, archive := startArchiving(pgtest.New(t, pg, pgtest.Options{Full: true, Settings: []string{"max_prepared_transactions=2"}}))
 		primary.Exec("create database source")
 		inSource := func(sql string) {
 			conn := primary.Connect("source")

@@ -10,7 +10,7 @@ import (
 func TestPgBackRest(t *testing.T) {
 	program := backupTool(t, "pgbackrest")
 	pg := pgtest.Major(t, 15)
-	primary := pgtest.New(t, pg, pgtest.Options{Small: true})
+	primary := pgtest.New(t, pg, pgtest.Options{})
 	stanza, err := primary.NewStanza(program, pgtest.Dir(t), "test", "compress-type=lz4", "repo1-bundle=y")
 	must(t, err)
 	primary.Start()

@@ -44,7 +44,7 @@ func newStored(t *testing.T) *stored {
 		t.Setenv(name, value)
 	}
 	r := &stored{s3: s3, folder: pgtest.Dir(t)}
-	primary := pgtest.New(t, pgtest.Newest(t), pgtest.Options{Small: true})
+	primary := pgtest.New(t, pgtest.Newest(t), pgtest.Options{})
 	stanza, err := primary.NewStanza(program, pgtest.Dir(t), "test", append(s3.PgBackRestSettings("pg"), "repo2-path="+r.folder, "compress-type=zst")...)
 	must(t, err)
 	primary.Start()

@@ -69,7 +69,7 @@ func slotsAfter(standby, primary *cluster) string {
 func TestLogicalSlots(t *testing.T) {
 	t.Parallel()
 	pgtest.Each(t, decodingReleases(t), func(t *testing.T, pg pgtest.Install) {
-		primary, archive := startArchiving(pgtest.New(t, pg, pgtest.Options{Settings: []string{"wal_level=logical", "wal_keep_size=1GB"}}))
+		primary, archive := startArchiving(pgtest.New(t, pg, pgtest.Options{Full: true, Settings: []string{"wal_level=logical", "wal_keep_size=1GB"}}))
 		primary.Exec("create table lookup (n int) with (user_catalog_table)", "insert into lookup values (1)", "create database other", "create database doomed")
 		execIn(t, primary, "other", "create table lookup (n int) with (user_catalog_table)", "insert into lookup values (1)")
 		primary.Exec("select pg_create_physical_replication_slot('held', true)")
@@ -143,7 +143,7 @@ func TestLogicalSlots(t *testing.T) {
 func TestRemovals(t *testing.T) {
 	t.Parallel()
 	pgtest.Each(t, decodingReleases(t), func(t *testing.T, pg pgtest.Install) {
-		c := pgtest.New(t, pg, pgtest.Options{Small: true, Settings: []string{"wal_level=logical", "wal_keep_size=1GB", "enable_seqscan=off", "enable_bitmapscan=off"}})
+		c := pgtest.New(t, pg, pgtest.Options{Settings: []string{"wal_level=logical", "wal_keep_size=1GB", "enable_seqscan=off", "enable_bitmapscan=off"}})
 		c.Start()
 		from := position(t, c, "select pg_current_wal_insert_lsn()")
 		for _, table := range []string{"listed", "plain"} {

@@ -256,7 +256,7 @@ func TestStreamRefusals(t *testing.T) {
 	promoted := alone(t, behind)
 	promoted.Open()
 	recoverIt(t, promoted, "--stream", "--unattended") // a start-up script outlives the role
-	stranger := pgtest.New(t, primary.Install, pgtest.Options{Small: true, NoChecksums: true})
+	stranger := pgtest.New(t, primary.Install, pgtest.Options{NoChecksums: true})
 	stranger.Start()
 	for conninfo, phrase := range map[string]string{
 		"":                       "no primary_conninfo",

@@ -29,7 +29,7 @@ func TestEndOfPgBackRestsWAL(t *testing.T) {
 		must(t, os.WriteFile(home+"/conf", []byte("[global]\n"+strings.Join(options, "\n")+"\n"), 0o644))
 		return program + " --stanza=test --config=" + home + "/conf"
 	}
-	primary := pgtest.New(t, pg, pgtest.Options{Small: true})
+	primary := pgtest.New(t, pg, pgtest.Options{})
 	backrest := command(t, repo) + " --pg1-path=" + primary.Dir
 	primary.Configure("archive_mode=on", "archive_command="+backrest+" archive-push %p")
 	primary.Start()

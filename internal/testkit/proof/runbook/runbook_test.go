@@ -169,7 +169,7 @@ func TestPages(t *testing.T) {
 	t.Parallel()
 	pg := pgtest.Newest(t)
 	s := newSite(t, pg, "/var/lib/postgresql/data")
-	must(t, os.Rename(pgtest.New(t, pg, pgtest.Options{Settings: s.settings()}).Dir, s.root+"/var/lib/postgresql/data"))
+	must(t, os.Rename(pgtest.New(t, pg, pgtest.Options{Full: true, Settings: s.settings()}).Dir, s.root+"/var/lib/postgresql/data"))
 	pgtest.Give(t, s.root)
 	s.sh(start)
 	shop := openShop(s)

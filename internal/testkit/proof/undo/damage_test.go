@@ -11,7 +11,7 @@ import (
 
 func TestDamageCostsOnlyItsTable(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, pgtest.Newest(t), pgtest.Options{Small: true})
+	s := newSite(t, pgtest.Newest(t), pgtest.Options{})
 	db := connect(t, s.Cluster, "postgres")
 	db.exec("create table sound as select generate_series(1, 1000) n", "create table spoilt as table sound", "create table gone as table sound")
 	all, pastFirstPage, file := db.copy("table sound"), db.copy("select * from spoilt where ctid >= '(1,0)'"), s.FileOf("spoilt")

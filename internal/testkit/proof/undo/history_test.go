@@ -184,7 +184,7 @@ func TestSeededHistories(t *testing.T) {
 func testHistory(t *testing.T, pg pgtest.Install, random *rand.Rand) {
 	t.Log("PostgreSQL", pg)
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
-	h := &history{random: random, site: newSite(t, pg, pgtest.Options{Small: true, Settings: []string{
+	h := &history{random: random, site: newSite(t, pg, pgtest.Options{Settings: []string{
 		"wal_level=" + pick("replica", "logical"), "wal_compression=" + pick("off", "pglz"),
 	}})}
 	h.main, h.other = connect(t, h.Cluster, "postgres"), connect(t, h.Cluster, "postgres")

@@ -52,7 +52,7 @@ func dumpOrders(c *pgtest.Cluster) (dump string) {
 }
 
 func newShop(t *testing.T, pg pgtest.Install) *shop {
-	c := pgtest.New(t, pg, pgtest.Options{})
+	c := pgtest.New(t, pg, pgtest.Options{Full: true})
 	stanza, err := c.NewStanza(pgtest.Tool(t, "pgbackrest"), pgtest.Dir(t), "main", "compress-type=none", "repo1-bundle=y")
 	must(t, err)
 	s := &shop{source: source{"--repo", stanza.Repo}, pg: pg, folder: stanza.Repo, xid: map[string]string{}, rows: map[string]string{}}

@@ -9,7 +9,7 @@ import (
 // Some values are printed with the help of further catalogs, shared ones among them.
 func TestValuesThatNeedCatalogs(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, pgtest.Newest(t), pgtest.Options{Small: true})
+	s := newSite(t, pgtest.Newest(t), pgtest.Options{})
 	s.backUp("first")
 	db := connect(t, s.Cluster, "postgres")
 	db.exec("create role clerk", "create extension hstore", "create text search configuration own (copy = simple)", "vacuum full pg_authid, pg_operator",
