@@ -45,13 +45,16 @@ type Changes struct {
 	clears []vm.Clear
 }
 
-// Append takes a record unless it concerns a map, which only Add can change.
+// Append takes a record unless it names a page of a map, which only Add can change.
 func (c *Changes) Append(rec *wal.Record) bool {
 	var err error
-	if c.clears, err = effect.AppendClears(c.clears[:0], rec); err != nil || len(c.clears) > 0 {
+	if c.clears, err = effect.AppendClears(c.clears[:0], rec); err != nil {
 		return false
 	}
 	before := len(c.list)
+	for _, bits := range c.clears {
+		c.list = append(c.list, change{action: clearBits, key: effect.ForkID{Relation: bits.Relation}, block: bits.Block, reference: bits.Bits})
+	}
 	for i := range rec.Blocks {
 		if isMap(rec.Blocks[i].Fork) {
 			c.list = c.list[:before]
@@ -78,7 +81,13 @@ func (s *Store) AddChanges(ctx context.Context, c *Changes, from, to int, end wa
 		if cpucache.Fetch(&c.list[min(i+16, len(c.list)-1)]); !s.wants(next.key.Relation) {
 			continue
 		}
-		if err := s.place(ctx, next, true); err != nil {
+		var err error
+		if next.action == clearBits {
+			err = s.clearBits(ctx, vm.Clear{Relation: next.key.Relation, Block: next.block, Bits: next.reference})
+		} else {
+			err = s.place(ctx, next, true)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/pgahead/pgahead/aio"
 	"github.com/pgahead/pgahead/internal/redo/effect"
 	"github.com/pgahead/pgahead/internal/redo/fsm"
+	"github.com/pgahead/pgahead/internal/sys/cpucache"
 	"github.com/pgahead/pgahead/internal/sys/stage"
 	"github.com/pgahead/pgahead/page"
 	"github.com/pgahead/pgahead/wal"
@@ -121,6 +122,10 @@ func (fl *flusher) finishPages(j *job) error {
 	fl.run.reset(j.fork.key)
 	for i := range j.pages {
 		p, staged := &j.pages[i], fl.staged(i)
+		if next := j.pages[i+1:]; len(next) > 0 && next[0].frame != noFrame {
+			cpucache.FetchAll(fl.arena.deferred(next[0].frame)[:next[0].deferred])
+			cpucache.FetchAll(fl.arena.page(next[0].frame)[:1024]) // the processor follows on by itself
+		}
 		if write, err := fl.applier.finish(fl.cfg, fl.arena, j.fork.key, p, staged); err != nil {
 			return err
 		} else if write {

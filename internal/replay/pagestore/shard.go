@@ -19,6 +19,7 @@ const (
 	forget                  // throw away this page and the fork's later ones
 	release                 // give the page up to be written, if it is still a candidate
 	adopt                   // take the task's frame, into which a hot page has been read
+	clearBits               // in the visibility map, which the store does itself; the reference is the bits
 )
 
 // A task is a change, with what only the store could add to it.

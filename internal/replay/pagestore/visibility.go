@@ -78,27 +78,29 @@ func (s *Store) clearVisibility(ctx context.Context, rec *wal.Record) (err error
 	if s.clears, err = effect.AppendClears(s.clears[:0], rec); err != nil {
 		return fmt.Errorf("the record at %s: %s", rec.LSN, err)
 	}
-	for _, c := range s.clears {
-		if err := s.needFrame(ctx, s.maps); err != nil {
-			return err
-		}
-		f, err := s.fork(ctx, effect.ForkID{Relation: c.Relation, Fork: wal.VisibilityFork})
-		if err != nil {
-			return err
-		}
-		block := vm.PageOf(c.Block)
-		if err := s.growMap(ctx, f, block); err != nil {
-			return err
-		}
-		e, err := s.mapEntry(ctx, f, block, true)
-		if err != nil {
-			return err
-		}
-		if c.Apply(s.arena.page(e.frame)) {
-			e.flags |= dirty
-		}
+	for i := 0; i < len(s.clears) && err == nil; i++ {
+		err = s.clearBits(ctx, s.clears[i])
 	}
-	return nil
+	return err
+}
+
+func (s *Store) clearBits(ctx context.Context, c vm.Clear) error {
+	if err := s.needFrame(ctx, s.maps); err != nil {
+		return err
+	}
+	f, err := s.fork(ctx, effect.ForkID{Relation: c.Relation, Fork: wal.VisibilityFork})
+	if err != nil {
+		return err
+	}
+	block := vm.PageOf(c.Block)
+	if err := s.growMap(ctx, f, block); err != nil {
+		return err
+	}
+	e, err := s.mapEntry(ctx, f, block, true)
+	if err == nil && c.Apply(s.arena.page(e.frame)) {
+		e.flags |= dirty
+	}
+	return err
 }
 
 // growMap extends a map to hold block. PostgreSQL 15 initialises the new
