@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"sync/atomic"
 
-	"github.com/klauspost/compress/s2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgahead/pgahead/aio"
@@ -20,13 +19,14 @@ import (
 // spills them: compressed, in file order and in large writes. The flush then makes each
 // stretch of a fork from all of its spills, and writes it once.
 //
-// A spill is a row of units, each of them about one page:
+// A spill is a row of extents. Each is a row of units, which are about one page:
 //
-//	| page in the stretch | 1 if it has an image | length | compressed: image, stored records |
+//	| page in the stretch | 1 if it has an image | length | image | stored records |
 const (
 	unitHeader = 8
-	// unitBytes is the length before compression from which a page's records begin another unit.
-	unitBytes = 32 << 10
+	// The lengths from which a page's records begin another unit, and units another extent.
+	unitBytes   = 32 << 10
+	extentBytes = 256 << 10
 
 	maxStretchPages = 512
 	// cheapWrites is how many writes may put a stretch's pages in place before a spill is cheaper.
@@ -62,6 +62,8 @@ type extent struct {
 
 // spills is what the store has spilled since its last flush.
 type spills struct {
+	ofUnits, ofExtents compression
+
 	stretchPages page.Number
 	count        mark
 	bytes        atomic.Int64
@@ -169,10 +171,11 @@ func (s *Store) appendShares(shares []share, f *fork, keys []uint64) []share {
 // stretches, and their entries, to itself.
 type spillWriter struct {
 	*Store
-	ctx           context.Context
-	buffer, out   []byte
-	plain, packed []byte
-	placed        []placed // in out
+	ctx                      context.Context
+	buffer, out              []byte
+	plain, units             []byte // of the next unit, and of the next extent
+	packedUnit, packedExtent []byte
+	placed                   []placed // in out
 }
 
 type placed struct {
@@ -198,7 +201,7 @@ func (w *spillWriter) add(sh share) error {
 		}
 		e.flags &^= dirty
 	}
-	return nil
+	return w.endExtent(sh.stretch)
 }
 
 func (w *spillWriter) addPage(st *stretch, n page.Number, e *entry) (err error) {
@@ -218,17 +221,26 @@ func (w *spillWriter) addPage(st *stretch, n page.Number, e *entry) (err error) 
 }
 
 func (w *spillWriter) addUnit(st *stretch, n page.Number, images uint16) error {
-	w.packed = s2.Encode(w.packed[:cap(w.packed)], w.plain)
-	if len(w.out)+unitHeader+len(w.packed) > len(w.buffer) {
+	w.packedUnit = w.spills.ofUnits.pack(w.packedUnit[:cap(w.packedUnit)], w.plain)
+	w.units = le.AppendUint32(le.AppendUint16(le.AppendUint16(w.units, uint16(n)), images), uint32(len(w.packedUnit)))
+	if w.units = append(w.units, w.packedUnit...); len(w.units) < extentBytes {
+		return nil
+	}
+	return w.endExtent(st)
+}
+
+func (w *spillWriter) endExtent(st *stretch) error {
+	if len(w.units) == 0 {
+		return nil
+	}
+	w.packedExtent, w.units = w.spills.ofExtents.pack(w.packedExtent, w.units), w.units[:0]
+	if len(w.out)+len(w.packedExtent) > len(w.buffer) {
 		if err := w.write(); err != nil {
 			return err
 		}
 	}
-	if len(w.placed) == 0 || w.placed[len(w.placed)-1].stretch != st {
-		w.placed = append(w.placed, placed{stretch: st, from: len(w.out)})
-	}
-	w.out = append(le.AppendUint32(le.AppendUint16(le.AppendUint16(w.out, uint16(n)), images), uint32(len(w.packed))), w.packed...)
-	w.placed[len(w.placed)-1].to = len(w.out)
+	w.placed = append(w.placed, placed{st, len(w.out), len(w.out) + len(w.packedExtent)})
+	w.out = append(w.out, w.packedExtent...)
 	return nil
 }
 

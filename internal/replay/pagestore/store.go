@@ -96,6 +96,7 @@ func New(cfg Config) (*Store, error) {
 	tableBytes, flusherBytes := cfg.Memory/12, max(cfg.Memory/16, minFlusherBytes)
 	if cfg.Spill != nil {
 		s.spills.budget = cfg.Memory / 24
+		s.spills.ofUnits, s.spills.ofExtents = compressionsFor(&cfg)
 	}
 	// The caller allows for the shortest rounds. With small records, longer ones take three
 	// times their WAL again: for indexes, changes and tasks.

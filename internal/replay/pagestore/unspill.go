@@ -6,8 +6,8 @@ import (
 	"hash/crc32"
 	"maps"
 	"slices"
+	"sync"
 
-	"github.com/klauspost/compress/s2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgahead/pgahead/aio"
@@ -126,18 +126,30 @@ type unspiller struct {
 	plain   []byte
 }
 
+// expanded is memory for an extent's units, kept from one stretch to the next.
+var expanded = sync.Pool{New: func() any { return new([2 * extentBytes]byte) }}
+
 func (u *unspiller) replay(ctx context.Context, extents []extent) error {
 	buffer := <-u.flushers.buffers
 	defer func() { u.flushers.buffers <- buffer }()
+	room := expanded.Get().(*[2 * extentBytes]byte)
+	defer expanded.Put(room)
 	for _, x := range extents {
+		if !slices.ContainsFunc(u.marks, func(m mark) bool { return m != 0 && m&markSpill <= x.spill }) {
+			continue // every page has a later image
+		}
 		lead := int(x.offset % aio.Alignment)
 		length := (lead + int(x.length) + aio.Alignment - 1) &^ (aio.Alignment - 1)
 		read := slices.Grow(buffer[:0], length)[:length]
 		if err := u.cfg.Spill.ReadAt(ctx, read, x.offset-int64(lead)); err != nil {
 			return err
 		}
-		units := read[lead:][:x.length]
-		if crc32.Checksum(units, castagnoli) != x.sum {
+		packed := read[lead:][:x.length]
+		if crc32.Checksum(packed, castagnoli) != x.sum {
+			return errSpillDamaged
+		}
+		units, err := u.spills.ofExtents.expand(room[:], packed)
+		if err != nil {
 			return errSpillDamaged
 		}
 		for len(units) > 0 {
@@ -156,7 +168,7 @@ func (u *unspiller) applyUnit(unit []byte, spill mark) (err error) {
 	if i < 0 || i >= len(u.marks) || u.marks[i] == 0 || spill < u.marks[i]&markSpill || u.missing[i] != 0 {
 		return nil
 	}
-	if u.plain, err = s2.Decode(u.plain, unit[unitHeader:]); err != nil {
+	if u.plain, err = u.spills.ofUnits.expand(u.plain, unit[unitHeader:]); err != nil {
 		return errSpillDamaged
 	}
 	p, image := pageAt(u.pages, i), int(le.Uint16(unit[2:]))*page.Size

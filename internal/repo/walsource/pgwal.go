@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pgahead/pgahead/internal/pg/walfmt"
+	"github.com/pgahead/pgahead/internal/sys/stage"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -39,7 +40,7 @@ func (w *pgWAL) Open(_ context.Context, tli wal.Timeline, start wal.LSN) (wal.Se
 	if err != nil {
 		return wal.Segment{}, err
 	}
-	go w.begun(id.plus(2, w.size)) // so that the next call need not wait for the device
+	go stage.Read.Do(context.Background(), func() { w.begun(id.plus(2, w.size)) }) // so that the next call need not wait for the device
 	followed := w.begun(id.plus(1, w.size))
 	if info.Size() > int64(w.size) || info.Size() < int64(w.size) && followed {
 		return wal.Segment{}, wrongSize(path, info.Size(), w.size)
