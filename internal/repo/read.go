@@ -25,6 +25,16 @@ func Blame(object string, err error) error {
 	return Damaged(object, "cannot be decoded (%v)", err)
 }
 
+// Fill is io.ReadFull, but keeps r's own error: only its io.EOF vouches for the bytes.
+func Fill(r io.Reader, p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		var more int
+		more, err = r.Read(p[n:])
+		n += more
+	}
+	return n, err
+}
+
 // Verified returns a reader of exactly size bytes of r. At their end it makes sure that
 // r has no more, and then calls check, if that is set. Its errors have passed Blame.
 func Verified(object string, r io.Reader, size int64, check func() error) io.Reader {

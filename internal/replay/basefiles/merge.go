@@ -209,8 +209,9 @@ func (s *Set) stream(ctx context.Context, buffers chan []byte, file *aio.File, c
 		if err := cmp.Or(halves[half].Wait(), context.Cause(ctx)); err != nil {
 			return err
 		}
-		c := chunk{offset: offset}
-		c.data, err = fill(content, buffer[half*size:][:size])
+		var n int
+		n, err = repo.Fill(content, buffer[half*size:][:size])
+		c := chunk{offset, buffer[half*size:][:n]}
 		editing.Lock()
 		halves[half].Go(func() error {
 			spans, err := edit(c)
@@ -245,15 +246,4 @@ func (s *Set) writesOf(file *aio.File, c chunk, spans []span) (writes []*aio.Op)
 		}
 	}
 	return writes
-}
-
-// fill is io.ReadFull, but keeps r's own error: only its io.EOF vouches for the bytes.
-func fill(r io.Reader, buffer []byte) (data []byte, err error) {
-	n := 0
-	for n < len(buffer) && err == nil {
-		var more int
-		more, err = r.Read(buffer[n:])
-		n += more
-	}
-	return buffer[:n], err
 }

@@ -122,7 +122,7 @@ func (b *backupSet) openWhole(ctx context.Context, e *entry, c cache) io.ReadClo
 }
 
 func (b *backupSet) decodeWhole(e *entry, object string, stored io.Reader, cause func(error) error) io.ReadCloser {
-	sum, storedSum := expect(e.sum), expect(e.storedSum)
+	sum, storedSum := expectOf(e.sum, e.size), expect(e.storedSum)
 	stored = io.TeeReader(stored, storedSum)
 	// A decoder takes megabytes, so a file that waits for its turn has none yet.
 	var plain io.ReadCloser

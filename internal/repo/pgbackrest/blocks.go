@@ -113,7 +113,7 @@ type blockRange struct {
 }
 
 func (b *backupSet) openBlocks(ctx context.Context, e *entry, c cache) io.ReadCloser {
-	r := &blockReader{ctx: ctx, set: b, file: e, cache: c, plain: map[int]*buffer{}, sum: expect(e.sum), storedSum: expect(e.storedSum)}
+	r := &blockReader{ctx: ctx, set: b, file: e, cache: c, plain: map[int]*buffer{}, sum: expectOf(e.sum, e.size), storedSum: expect(e.storedSum)}
 	x := b.mapExtent(e)
 	var err error
 	if r.storedMap, _ = c.find(x); r.storedMap == nil {
@@ -249,7 +249,7 @@ func (r *blockReader) decode(super int, into []byte) error {
 	if _, err := io.ReadFull(plain, into); err != nil {
 		return cutShort(err)
 	}
-	switch n, err := fill(plain, make([]byte, 1)); {
+	switch n, err := repo.Fill(plain, make([]byte, 1)); {
 	case n > 0:
 		return errors.New("a super block is longer than its map says")
 	case err != io.EOF:

@@ -12,6 +12,8 @@ import (
 	"hash"
 	"io"
 	"strconv"
+
+	"github.com/pgahead/pgahead/internal/repo"
 )
 
 // Encrypted bytes are AES-256 in CBC mode with PKCS #7 padding, after one of these:
@@ -165,7 +167,7 @@ func (d *decrypter) Read(p []byte) (int, error) {
 func (d *decrypter) refill() error {
 	b := d.buf.bytes
 	kept := copy(b, d.sealed)
-	n, err := fill(d.in, b[kept:])
+	n, err := repo.Fill(d.in, b[kept:])
 	if b = b[:kept+n]; err != nil && err != io.EOF {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"hash"
 	"io"
 
+	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/codec"
 	sums "github.com/pgahead/pgahead/internal/sys/checksum"
 )
@@ -81,6 +82,15 @@ func expect(want digest) checksum {
 	return checksum{want, sums.NewSHA1()}
 }
 
+// expectOf is expect for a file of some size. The hashing of a long one overlaps its decoding.
+func expectOf(want digest, size int64) checksum {
+	c := expect(want)
+	if c.hash != nil && size >= 32<<20 {
+		c.hash = sums.Behind(c.hash)
+	}
+	return c
+}
+
 func (c checksum) Write(p []byte) (int, error) {
 	if c.hash != nil {
 		c.hash.Write(p)
@@ -94,11 +104,7 @@ const hashedAtOnce = 1 << 20
 
 // read reads and hashes as much as fits.
 func (c checksum) read(r io.Reader, p []byte) (n int, err error) {
-	for p = p[:min(len(p), hashedAtOnce)]; n < len(p) && err == nil; {
-		var more int
-		more, err = r.Read(p[n:])
-		n += more
-	}
+	n, err = repo.Fill(r, p[:min(len(p), hashedAtOnce)])
 	c.Write(p[:n])
 	return n, err
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/internal/repo/blob"
 )
 
@@ -39,16 +40,6 @@ func (b *buffer) release() {
 	if b != nil {
 		buffers[bits.Len(uint(cap(b.bytes)-1))].Put(b)
 	}
-}
-
-// fill is io.ReadFull, but returns r's own error.
-func fill(r io.Reader, p []byte) (n int, err error) {
-	for n < len(p) && err == nil {
-		var more int
-		more, err = r.Read(p[n:])
-		n += more
-	}
-	return n, err
 }
 
 // An extent is a range of an object's bytes.
@@ -102,7 +93,7 @@ func fetch(ctx context.Context, store blob.Store, e extent, size int64) *stream 
 		for err == nil {
 			buf, n := newBuffer(size), 0
 			if err = ctx.Err(); err == nil {
-				n, err = fill(r, buf.bytes)
+				n, err = repo.Fill(r, buf.bytes)
 			}
 			chunks <- chunk{buf, buf.bytes[:n], err}
 		}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/pgahead/pgahead/internal/repo"
 	"github.com/pgahead/pgahead/wal"
 )
 
@@ -182,21 +183,11 @@ func (e *expander) fill(ctx context.Context, x *expansion) error {
 // readToEnd reads a stream that fits in buf. Unlike io.ReadFull it does not drop
 // an error that comes with the last bytes, or after them.
 func readToEnd(in io.Reader, buf []byte) (int, error) {
-	n, err := readSome(in, buf)
+	n, err := repo.Fill(in, buf)
 	if err == nil {
 		_, err = io.Copy(io.Discard, in)
 	} else if err == io.EOF {
 		err = nil
-	}
-	return n, err
-}
-
-// readSome reads until buf is full or there is an error, which may be io.EOF.
-func readSome(in io.Reader, buf []byte) (n int, err error) {
-	for n < len(buf) && err == nil {
-		var more int
-		more, err = in.Read(buf[n:])
-		n += more
 	}
 	return n, err
 }

@@ -58,7 +58,7 @@ func (t *twoPasses) check(ctx context.Context, p packed, buf []byte) (pieces []p
 	defer in.Close()
 	for err == nil {
 		var n int
-		if n, err = readSome(in, buf); n > 0 {
+		if n, err = repo.Fill(in, buf); n > 0 {
 			pieces = append(pieces, piece{n, maphash.Bytes(t.seed, buf[:n])})
 		}
 	}
@@ -93,7 +93,7 @@ func (s *secondPass) next() ([]byte, error) {
 	}
 	want := s.pieces[0]
 	s.pieces = s.pieces[1:]
-	n, err := readSome(s.ReadCloser, s.buf[:want.length])
+	n, err := repo.Fill(s.ReadCloser, s.buf[:want.length])
 	if err != nil && err != io.EOF {
 		return nil, err
 	} else if (piece{n, maphash.Bytes(s.seed, s.buf[:n])}) != want {
