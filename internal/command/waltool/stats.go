@@ -84,7 +84,7 @@ func (l *Log) countAlone(ctx context.Context, h wal.History, start wal.LSN, filt
 
 const (
 	batchReferences = 1 << 16
-	pieceSize       = 32 << 20       // of the WAL that one CPU takes at a time
+	pieceSize       = 16 << 20       // of the WAL that one CPU takes at a time
 	pieceReach      = 20 << 20       // past its last record; a longer one is left to countAlone, so that only one is held
 	pieceReferences = pieceSize / 64 // as many as small records make; untouched room costs nothing
 	maxPieces       = 16             // being counted at once; merging is serial, so more would wait
