@@ -19,6 +19,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// lacks is pgtest.Lacks, which imports this package.
+func lacks(t *testing.T, need string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal("this test needs " + need)
+	}
+	t.Skip("this test needs " + need)
+}
+
 // evict drops a file from the page cache.
 func evict(t *testing.T, f *File) {
 	must(0, f.Sync(t.Context()))
@@ -32,7 +41,7 @@ func TestAutoReadsOnlyUncachedDataDirectly(t *testing.T) { checkAutoReads(t) }
 
 func TestAutoOnOverlay(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("only root can mount")
+		lacks(t, "root, to mount an overlay")
 	}
 	dir := must(os.MkdirTemp("/var/tmp", "overlay"))
 	t.Cleanup(func() { os.RemoveAll(dir) })
@@ -41,7 +50,7 @@ func TestAutoOnOverlay(t *testing.T) {
 	}
 	merged := filepath.Join(dir, "merged")
 	if err := unix.Mount("overlay", merged, "overlay", 0, fmt.Sprintf("lowerdir=%s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", dir)); err != nil {
-		t.Skip("cannot mount an overlay in /var/tmp:", err)
+		lacks(t, fmt.Sprint("an overlay in /var/tmp: ", err))
 	}
 	t.Cleanup(func() { unix.Unmount(merged, unix.MNT_DETACH) })
 	t.Setenv("TMPDIR", merged)

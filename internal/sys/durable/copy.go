@@ -20,6 +20,9 @@ const copyDepth = 8
 // where the kernel joins neighbours into one write.
 const SmallFile = 256 << 10
 
+// cachedCopy covers the catalogs of a template database, which may be copied many times.
+const cachedCopy = 4 * SmallFile
+
 var smallBuffers = sync.Pool{New: func() any { return new([SmallFile]byte) }}
 
 // CopyFile copies a file's content over another, which it creates if need be.
@@ -39,12 +42,12 @@ func (d *FS) CopyFile(ctx context.Context, from, to string) error {
 	}
 	defer d.Touch(to)
 	whole := size - size%page.Size
-	if size <= SmallFile {
+	if size <= cachedCopy {
 		whole = 0
 	}
 	err = d.copyPages(ctx, src, dst, whole)
-	if err == nil && whole < size {
-		err = d.copyCached(ctx, src, dst, whole, size)
+	for at := whole; err == nil && at < size; at += SmallFile {
+		err = d.copyCached(ctx, src, dst, at, min(at+SmallFile, size))
 	}
 	if errors.Is(err, io.EOF) {
 		err = fmt.Errorf("%s shrank while it was being copied", from)

@@ -17,7 +17,7 @@ import (
 // syncDepth is how many files are open and being synced at once.
 const syncDepth = 16
 
-// manyFiles is the number of files from which Sync first has the kernel write them all.
+// manyFiles is the number of files from which Sync first syncs their whole file system.
 const manyFiles = 200
 
 // Touch remembers that a file or directory was written, so that Sync covers
@@ -53,14 +53,18 @@ func (d *FS) Sync(ctx context.Context) error {
 	clear(d.unsynced)
 	d.mu.Unlock()
 
+	var volume syncedVolume
 	if len(paths) >= manyFiles {
-		writeBack(paths[len(paths)/2])
+		volume = d.syncVolume(ctx, filepath.Dir(paths[len(paths)/2]))
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(syncDepth)
 	for _, path := range paths {
 		group.Go(func() error {
 			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if done, err := volume.covers(path); done || err != nil {
 				return err
 			}
 			if err := d.syncPath(ctx, path); !errors.Is(err, fs.ErrNotExist) {

@@ -54,11 +54,46 @@ func (d *FS) syncFileSystem(ctx context.Context, path string, done map[uint64]bo
 	return d.syncOpened(ctx, path, unix.O_DIRECTORY)
 }
 
-// writeBack has the file system of a path write what it holds, in few and large writes
-// and with one commit. That only saves time: each file's own sync reports its failure.
-func writeBack(path string) {
-	if f, err := os.Open(path); err == nil {
-		_ = unix.Syncfs(int(f.Fd()))
-		f.Close()
+// A syncedVolume is a file system that has made all of its files durable at once, in few and
+// large writes and with one flush of the device. Its zero value is none.
+type syncedVolume struct {
+	device uint64
+	known  bool // to be of a kind whose syncfs does all that fsync does
+}
+
+// syncVolume syncs the file system of a directory. A failure is left to each file's own sync to report.
+func (d *FS) syncVolume(ctx context.Context, dir string) (v syncedVolume) {
+	var volume unix.Statfs_t
+	done := map[uint64]bool{}
+	if d.syncFileSystem(ctx, dir, done) == nil && unix.Statfs(dir, &volume) == nil {
+		for v.device = range done {
+			v.known = volume.Type == unix.EXT4_SUPER_MAGIC || volume.Type == unix.XFS_SUPER_MAGIC || volume.Type == unix.TMPFS_MAGIC
+		}
+	}
+	return v
+}
+
+// covers reports whether a plain file needs no sync of its own. It asks for the error that
+// the file's writes have left, which syncfs may have told to another process instead.
+func (v syncedVolume) covers(path string) (bool, error) {
+	if !v.known {
+		return false, nil
+	}
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false, nil
+	}
+	defer unix.Close(fd)
+	var info unix.Stat_t
+	if unix.Fstat(fd, &info) != nil || uint64(info.Dev) != v.device || info.Mode&unix.S_IFMT != unix.S_IFREG {
+		return false, nil
+	}
+	switch err := unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT); err {
+	case nil:
+		return true, nil
+	case unix.ENOSYS, unix.EPERM: // a sandbox forbids the call
+		return false, nil
+	default:
+		return false, &fs.PathError{Op: "sync", Path: path, Err: err}
 	}
 }

@@ -10,4 +10,8 @@ func (d *FS) SyncFileSystems(ctx context.Context, paths ...string) error {
 	return d.syncTrees(ctx, paths)
 }
 
-func writeBack(string) {}
+type syncedVolume struct{}
+
+func (*FS) syncVolume(context.Context, string) syncedVolume { return syncedVolume{} }
+
+func (syncedVolume) covers(string) (bool, error) { return false, nil }
