@@ -33,7 +33,7 @@ func evict(t *testing.T, f *File) {
 	must(0, f.Sync(t.Context()))
 	must(0, unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED))
 	if n, _, _ := f.cachedPages(0, int(must(f.Size()))); n != 0 {
-		t.Skip("the temporary directory is in memory")
+		lacks(t, "a temporary directory that is not in memory")
 	}
 }
 

@@ -8,6 +8,8 @@ var heapFloor []byte
 // keepHeapSmall has garbage collected once it is a quarter of the heap, which is part of
 // --memory. The floor keeps a small heap from being collected at every megabyte.
 func keepHeapSmall() {
-	heapFloor = make([]byte, 20<<20)
+	if heapFloor == nil {
+		heapFloor = make([]byte, 20<<20)
+	}
 	debug.SetGCPercent(25)
 }

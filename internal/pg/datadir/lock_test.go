@@ -28,7 +28,7 @@ func TestRunningServer(t *testing.T) {
 		return
 	}
 	if _, err := os.Stat(fmt.Sprintf("/proc/%d/cwd", c.PID())); err != nil {
-		t.Skipf("this process may not look into the server's: %v", err)
+		pgtest.Lacks(t, "to look into the server's process: "+err.Error())
 	}
 
 	// A copy's postmaster.pid names a live process and live shared memory.

@@ -76,7 +76,7 @@ func (s *Store) writeBehind(ctx context.Context) error {
 				f = s.forks.byID[p.fork]
 			}
 			if f != nil {
-				s.pipeline.ask(s.laneOf(f.key, p.block), release, f, p.block)
+				s.pipeline.ask(s.shardOf(f.key, p.block), release, f, p.block)
 				f.released, f.releasedIn = true, s.pipeline.current
 			}
 		}

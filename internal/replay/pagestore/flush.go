@@ -47,7 +47,7 @@ func (s *Store) flush(ctx context.Context, full bool) (err error) {
 		err = s.recordFreeSpace(ctx, forks)
 	}
 	for _, f := range s.forks.byKey {
-		if f.lanes, f.released, f.freeSpace = 0, false, nil; f.missingLSN == 0 && len(f.stretches) == 0 {
+		if f.shards, f.released, f.freeSpace = 0, false, nil; f.missingLSN == 0 && len(f.stretches) == 0 {
 			s.forks.remove(f)
 		}
 	}

@@ -27,7 +27,7 @@ type fork struct {
 	onDisk page.Number
 	wanted bool // the server would have made the file by now
 	exists bool
-	lanes  uint64 // a bit for each that has had a page of it
+	shards uint64 // a bit for each that has had a page of it
 
 	stretches map[page.Number]*stretch // that have spilled pages, by their number
 

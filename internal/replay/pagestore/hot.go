@@ -25,8 +25,8 @@ func (s *Store) readHot(ctx context.Context) error {
 		if f == nil || s.held(f, h.block) {
 			continue
 		}
-		l := s.laneOf(f.key, h.block)
-		if !s.arena.fitsFrame(l.span) {
+		q := s.shardOf(f.key, h.block)
+		if !s.arena.fitsFrame(q.span) {
 			continue
 		}
 		if f.writing > 0 {
@@ -34,11 +34,11 @@ func (s *Store) readHot(ctx context.Context) error {
 				return err
 			}
 		}
-		frame := s.arena.takeFrame(l.span)
+		frame := s.arena.takeFrame(q.span)
 		if err := s.readPage(ctx, f, h.block, s.arena.page(frame)); err != nil {
 			return err
 		}
-		s.pipeline.queue(l, task{s.pipeline.keep(change{action: adopt, key: f.key, block: h.block, first: h.first}), f.id, frame})
+		s.pipeline.queue(q, task{s.pipeline.keep(change{action: adopt, key: f.key, block: h.block, first: h.first}), f.id, frame})
 	}
 	s.hot = s.hot[:0]
 	return nil

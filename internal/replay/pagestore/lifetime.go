@@ -54,8 +54,8 @@ func (s *Store) Change(ctx context.Context, e effect.Effect) error {
 // create also makes room for the truncations that may follow in its record. A flush between
 // those would enter pages that are about to go in a free space map that has been cleared of them.
 func (s *Store) create(ctx context.Context, key effect.ForkID) error {
-	for _, l := range [...]*lane{&s.lanes[0], s.maps} { // a fork takes room in the first
-		if err := s.needFrame(ctx, l); err != nil {
+	for _, q := range [...]*quota{&s.shards[0], s.maps} { // a fork takes room in the first
+		if err := s.needFrame(ctx, q); err != nil {
 			return err
 		}
 	}
@@ -79,14 +79,14 @@ func (s *Store) forgetFrom(f *fork, from page.Number) error {
 		return err
 	}
 	p := &s.pipeline
-	for l := range s.lanesOf(f) {
-		if l == s.maps {
-			s.arena.free = l.shard.forgetFrom(f.id, from, s.arena.free)
+	for q := range s.shardsOf(f) {
+		if q == s.maps {
+			s.arena.free = q.shard.forgetFrom(f.id, from, s.arena.free)
 		} else {
-			p.ask(l, forget, f, from)
+			p.ask(q, forget, f, from)
 		}
 	}
-	if f.lanes != 0 && !isMap(f.key.Fork) {
+	if f.shards != 0 && !isMap(f.key.Fork) {
 		p.cuts = append(p.cuts, cut{f.id, from, p.end, p.current})
 	}
 	s.forgetSpilled(f, from)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -164,9 +165,9 @@ type memorySpill struct {
 	limit int64
 	flip  bool // a bit of each read
 
-	mu     sync.Mutex
-	data   []byte
-	merges int
+	mu              sync.Mutex
+	data            []byte
+	merges, written int
 }
 
 func (m *memorySpill) Fits(used, more int64) bool { return used+more <= m.limit }
@@ -175,7 +176,7 @@ func (m *memorySpill) WriteAt(_ context.Context, p []byte, offset int64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.data = append(m.data, make([]byte, max(int(offset)+len(p)-len(m.data), 0))...)
-	copy(m.data[offset:], p)
+	m.written += copy(m.data[offset:], p)
 	return nil
 }
 
@@ -191,6 +192,14 @@ func (m *memorySpill) Empty() error {
 	m.data, m.merges = nil, m.merges+1
 	return nil
 }
+
+// emptyBase is a backup that holds no page.
+type emptyBase struct{}
+
+func (emptyBase) Holds(effect.ForkID, page.Number) bool { return false }
+func (emptyBase) Merge(context.Context, *Overlay) error { return nil }
+
+func (emptyBase) Meanwhile(context.Context, int64, iter.Seq2[effect.ForkID, page.Number]) {}
 
 // stateFiles is the clusterstate.Files of a memory.
 type stateFiles struct{ *memory }

@@ -104,7 +104,7 @@ func (o *Overlay) Apply(ctx context.Context, id effect.ForkID, first page.Number
 	j := job{fork: s.forks.byKey[id]}
 	for i := range len(pages) / page.Size {
 		block := first + page.Number(i)
-		e := s.laneOf(id, block).shard.lookUp(j.fork.id, block)
+		e := s.shardOf(id, block).shard.lookUp(j.fork.id, block)
 		if e == nil || e.flags&dirty == 0 {
 			continue
 		}

@@ -19,7 +19,7 @@ func (h *history) truncate(id effect.ForkID, keep page.Number) {
 	h.change(effect.Effect{Kind: effect.Truncate, ForkID: id, Keep: keep, HeapBlocks: keep})
 }
 
-// check replays the history with one worker and with several, and returns the pages written.
+// check replays the history with one worker and with several, and returns the most pages written.
 func (h *history) check(t *testing.T) (writes int) {
 	t.Helper()
 	h.seal()
@@ -29,7 +29,7 @@ func (h *history) check(t *testing.T) (writes int) {
 		if list := differences(got, h.want, exact); len(list) > 0 {
 			t.Errorf("with %d workers:\n%s", jobs, strings.Join(list, "\n"))
 		}
-		writes = got.writes
+		writes = max(writes, got.writes)
 	}
 	return writes
 }

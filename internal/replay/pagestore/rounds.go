@@ -58,16 +58,16 @@ type pipeline struct {
 }
 
 // start has the caller's goroutine run the batches itself if there is one job.
-func (p *pipeline) start(cfg *Config, lanes []lane) {
+func (p *pipeline) start(cfg *Config, shards []quota) {
 	p.roundBytes = wal.LSN(Retain(cfg.Memory, cfg.Jobs) / rounds)
 	for i := range p.ring {
-		p.ring[i].batches, p.ring[i].done = make([]batch, len(lanes)), make(chan struct{}, 1)
+		p.ring[i].batches, p.ring[i].done = make([]batch, len(shards)), make(chan struct{}, 1)
 	}
 	if cfg.Jobs == 1 {
 		return
 	}
-	for i := range lanes {
-		queue, sh := make(chan *batch, rounds), lanes[i].shard
+	for i := range shards {
+		queue, sh := make(chan *batch, rounds), shards[i].shard
 		p.queues = append(p.queues, queue)
 		p.running.Go(func() {
 			stage.Apply.Enter()
@@ -105,9 +105,9 @@ func (p *pipeline) keep(c change) *change {
 }
 
 // queue adds a task to the current round, and returns its batch.
-func (p *pipeline) queue(l *lane, t task) *batch {
+func (p *pipeline) queue(q *quota, t task) *batch {
 	r := p.filling()
-	b := &r.batches[l.number]
+	b := &r.batches[q.number]
 	if n := len(b.tasks) + 16; n%4 == 0 && n < cap(b.tasks) { // the shard's core has had this memory last
 		cpucache.Claim(&b.tasks[:n+1][n])
 	}
@@ -116,8 +116,8 @@ func (p *pipeline) queue(l *lane, t task) *batch {
 }
 
 // ask queues a task that comes from no record.
-func (p *pipeline) ask(l *lane, do action, f *fork, block page.Number) {
-	p.queue(l, task{p.keep(change{action: do, block: block}), f.id, noFrame})
+func (p *pipeline) ask(q *quota, do action, f *fork, block page.Number) {
+	p.queue(q, task{p.keep(change{action: do, block: block}), f.id, noFrame})
 }
 
 // dispatch hands the current round out. It takes back those that are done, and waits for
@@ -133,7 +133,7 @@ func (s *Store) dispatch() error {
 		}
 		b.round, b.number = r, uint8(p.current)
 		if r.left.Add(1); p.queues == nil {
-			s.lanes[i].shard.run(b)
+			s.shards[i].shard.run(b)
 		} else {
 			p.queues[i] <- b
 		}
@@ -166,7 +166,7 @@ func (s *Store) finishOldest() {
 			continue
 		}
 		p.err = cmp.Or(p.err, b.err)
-		s.lanes[i].entries += b.promisedEntries - b.addedEntries
+		s.shards[i].entries += b.promisedEntries - b.addedEntries
 		s.arena.promised -= b.promisedBytes
 		s.arena.free = append(s.arena.free, b.freed...)
 		s.behind.released = append(s.behind.released, b.released...)

@@ -374,3 +374,23 @@ func BenchmarkDecode(b *testing.B) {
 		must(b, rec.Decode(steps[i%len(steps)].record.Raw))
 	}
 }
+
+func TestSpillsOfARestore(t *testing.T) {
+	h := newHistory(t, pgtest.Seed(t))
+	h.play(3000)
+	h.seal()
+	var spilled [2]int
+	for i, base := range []Base{nil, emptyBase{}} {
+		got, spill := h.base.clone(), &memorySpill{limit: 1 << 30}
+		cfg := got.config(MinMemory, 3)
+		cfg.Spill, cfg.Base = spill, base
+		must(t, replay(t, cfg, h.steps, true))
+		if list := differences(got, h.want, exact); len(list) > 0 {
+			t.Error(strings.Join(list, "\n"))
+		}
+		spilled[i] = spill.written
+	}
+	if spilled[1] == 0 || spilled[1] >= spilled[0] {
+		t.Errorf("a recovery spilled %d bytes, and a restore %d", spilled[0], spilled[1])
+	}
+}

@@ -105,23 +105,23 @@ func (s *Store) forgetSpilled(f *fork, from page.Number) {
 	}
 }
 
-// share is the pages of one stretch that one spill takes.
-type share struct {
+// part is the pages of one stretch that one spill takes.
+type part struct {
 	*stretch
 	keys []uint64 // as in Store.order
 }
 
 // spill takes the main forks' pages out of the store, but for those that are cheap to write.
 func (s *Store) spill(ctx context.Context, forks []*fork) error {
-	var shares []share
+	var parts []part
 	s.order = s.order[:0]
 	for _, f := range forks {
 		if first := len(s.order); f.key.Fork == wal.MainFork {
 			s.appendDirty(f)
-			shares = s.appendShares(shares, f, s.order[first:])
+			parts = s.appendParts(parts, f, s.order[first:])
 		}
 	}
-	if len(shares) == 0 {
+	if len(parts) == 0 {
 		return nil
 	}
 	s.spills.count++
@@ -133,8 +133,8 @@ func (s *Store) spill(ctx context.Context, forks []*fork) error {
 			buffer := <-s.flushers.buffers
 			defer func() { s.flushers.buffers <- buffer }()
 			w := spillWriter{Store: s, ctx: ctx, buffer: buffer, out: buffer[:0]}
-			for i := int(next.Add(1)); i <= len(shares) && err == nil; i = int(next.Add(1)) {
-				err = w.add(shares[i-1])
+			for i := int(next.Add(1)); i <= len(parts) && err == nil; i = int(next.Add(1)) {
+				err = w.add(parts[i-1])
 			}
 			return cmp.Or(err, w.write())
 		})
@@ -142,7 +142,7 @@ func (s *Store) spill(ctx context.Context, forks []*fork) error {
 	return writers.Wait()
 }
 
-func (s *Store) appendShares(shares []share, f *fork, keys []uint64) []share {
+func (s *Store) appendParts(parts []part, f *fork, keys []uint64) []part {
 	size := s.spills.stretchPages
 	for len(keys) > 0 {
 		first, n, writes := blockOf(keys[0]), 1, 1
@@ -160,11 +160,11 @@ func (s *Store) appendShares(shares []share, f *fork, keys []uint64) []share {
 			s.spills.cost.Add(int64(size) * markCost)
 		}
 		if st != nil {
-			shares = append(shares, share{st, keys[:n]})
+			parts = append(parts, part{st, keys[:n]})
 		}
 		keys = keys[n:]
 	}
-	return shares
+	return parts
 }
 
 // A spillWriter gathers units, and writes them when its buffer is full. It has its
@@ -183,11 +183,11 @@ type placed struct {
 	from, to int
 }
 
-func (w *spillWriter) add(sh share) error {
-	for _, key := range sh.keys {
+func (w *spillWriter) add(p part) error {
+	for _, key := range p.keys {
 		e := &w.entries[int32(key)]
 		n := e.block % w.spills.stretchPages
-		m := &sh.marks[n]
+		m := &p.marks[n]
 		if e.frame != noFrame {
 			*m = *m&markTracked | markImage | w.spills.count
 		} else if *m == 0 {
@@ -196,12 +196,12 @@ func (w *spillWriter) add(sh share) error {
 		if e.flags&tracksFreeSpace != 0 {
 			*m |= markTracked
 		}
-		if err := w.addPage(sh.stretch, n, e); err != nil {
+		if err := w.addPage(p.stretch, n, e); err != nil {
 			return err
 		}
 		e.flags &^= dirty
 	}
-	return w.endExtent(sh.stretch)
+	return w.endExtent(p.stretch)
 }
 
 func (w *spillWriter) addPage(st *stretch, n page.Number, e *entry) (err error) {
@@ -223,7 +223,7 @@ func (w *spillWriter) addPage(st *stretch, n page.Number, e *entry) (err error) 
 func (w *spillWriter) addUnit(st *stretch, n page.Number, images uint16) error {
 	w.packedUnit = w.spills.ofUnits.pack(w.packedUnit[:cap(w.packedUnit)], w.plain)
 	w.units = le.AppendUint32(le.AppendUint16(le.AppendUint16(w.units, uint16(n)), images), uint32(len(w.packedUnit)))
-	if w.units = append(w.units, w.packedUnit...); len(w.units) < extentBytes {
+	if w.units = append(w.units, w.packedUnit...); len(w.units) < min(extentBytes, len(w.buffer)/2) {
 		return nil
 	}
 	return w.endExtent(st)

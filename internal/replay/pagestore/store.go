@@ -66,8 +66,8 @@ type Store struct {
 	cfg         Config
 	forks       forkSet
 	forkShare   int // what each fork takes of each shard's table
-	lanes       []lane
-	maps        *lane   // whose pages the caller's goroutine changes itself
+	shards      []quota
+	maps        *quota  // whose pages the caller's goroutine changes itself
 	entries     []entry // of all shards, by id
 	tableMemory *aio.Arena
 	arena       *arena
@@ -105,15 +105,15 @@ func New(cfg Config) (*Store, error) {
 	if s.arena, err = newArena(int(cfg.Memory - tableBytes - flusherBytes - s.spills.budget - longerRounds)); err != nil {
 		return nil, err
 	}
-	if err = s.openLanes(tableBytes); err != nil {
+	if err = s.openShards(tableBytes); err != nil {
 		return nil, errors.Join(err, s.arena.close())
 	}
 	if s.flushers, err = startFlushers(&s.cfg, s.arena, flusherBytes); err != nil {
 		return nil, errors.Join(err, s.arena.close(), s.tableMemory.Close())
 	}
-	s.forkShare = forkCost << forkShareShift / len(s.lanes)
+	s.forkShare = forkCost << forkShareShift / len(s.shards)
 	s.spills.stretchPages = stretchPagesFor(s.arena, cfg.Control.SegmentBlocks)
-	s.pipeline.start(&s.cfg, s.lanes)
+	s.pipeline.start(&s.cfg, s.shards)
 	return s, nil
 }
 
@@ -179,12 +179,12 @@ func (s *Store) addBlocks(ctx context.Context, rec *wal.Record) error {
 
 // place queues a change for its shard, or a copy of one that will not last.
 func (s *Store) place(ctx context.Context, c *change, lasts bool) error {
-	l, bytes := s.laneOf(c.key, c.block), 0
+	q, bytes := s.shardOf(c.key, c.block), 0
 	if c.action == modify {
 		bytes = s.arena.mostFor(len(c.record))
 	}
-	if !s.fits(l, bytes) {
-		if err := s.makeRoom(ctx, l, bytes, c); err != nil {
+	if !s.fits(q, bytes) {
+		if err := s.makeRoom(ctx, q, bytes, c); err != nil {
 			return err
 		}
 	}
@@ -202,14 +202,14 @@ func (s *Store) place(ctx context.Context, c *change, lasts bool) error {
 		t.change = s.pipeline.keep(*c)
 	}
 	if c.action == overwrite {
-		if t.frame = s.arena.takeFrame(l.span); s.inStreak(f, c.block) {
+		if t.frame = s.arena.takeFrame(q.span); s.inStreak(f, c.block) {
 			t.flags |= candidate
 		}
 	}
-	b := s.pipeline.queue(l, t)
-	entries := entriesPerPage - int(f.lanes>>l.number&1)
-	f.lanes |= 1 << l.number
-	l.entries, b.promisedEntries = l.entries-entries, b.promisedEntries+entries
+	b := s.pipeline.queue(q, t)
+	entries := entriesPerPage - int(f.shards>>q.number&1)
+	f.shards |= 1 << q.number
+	q.entries, b.promisedEntries = q.entries-entries, b.promisedEntries+entries
 	s.arena.promised, b.promisedBytes = s.arena.promised+bytes, b.promisedBytes+bytes
 	return nil
 }

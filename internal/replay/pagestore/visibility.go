@@ -23,7 +23,7 @@ import (
 // mapEntry returns the entry of a page of a map, with a frame. As in
 // the server, a damaged page reads as zeros, which is always safe.
 func (s *Store) mapEntry(ctx context.Context, f *fork, block page.Number, read bool) (*entry, error) {
-	f.lanes |= 1 << s.maps.number
+	f.shards |= 1 << s.maps.number
 	e := s.maps.shard.find(f.id, block)
 	if e.frame != noFrame {
 		return e, nil
@@ -159,7 +159,7 @@ func (s *Store) replace(ctx context.Context, f *fork, written *atomic.Int64) err
 	}
 	done, err := s.cfg.Sink.Replace(ctx, r, f.size)
 	if done {
-		f.onDisk, f.lanes = f.size, 0
+		f.onDisk, f.shards = f.size, 0
 		written.Add(int64(len(r.Blocks)))
 	}
 	return err

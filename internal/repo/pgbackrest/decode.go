@@ -82,10 +82,13 @@ func expect(want digest) checksum {
 	return checksum{want, sums.NewSHA1()}
 }
 
+// longFile is a variable for tests.
+var longFile int64 = 32 << 20
+
 // expectOf is expect for a file of some size. The hashing of a long one overlaps its decoding.
 func expectOf(want digest, size int64) checksum {
 	c := expect(want)
-	if c.hash != nil && size >= 32<<20 {
+	if c.hash != nil && size >= longFile {
 		c.hash = sums.Behind(c.hash)
 	}
 	return c

@@ -26,6 +26,7 @@ import (
 
 // The machine's own configuration must not reach the tests.
 func TestMain(m *testing.M) {
+	longFile = 100 << 10
 	defaultConfigPath, oldConfigFile, defaultRepoPath = "/nonexistent/pgbackrest", "/nonexistent/pgbackrest.conf", "/nonexistent/repo"
 	for _, pair := range os.Environ() {
 		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, variablePrefix) || strings.HasPrefix(name, "AWS_") {

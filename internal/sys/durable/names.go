@@ -25,6 +25,8 @@ var callNames = map[aio.Kind]string{RenameCall: "rename", LinkCall: "link", Syml
 func CallName(kind aio.Kind) string {
 	if name, ok := callNames[kind]; ok {
 		return name
+	} else if kind == CheckWritesCall {
+		return "sync"
 	}
 	return kind.String()
 }

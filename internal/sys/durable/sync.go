@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/pgahead/pgahead/aio"
 )
 
 // syncDepth is how many files are open and being synced at once.
@@ -19,6 +21,9 @@ const syncDepth = 16
 
 // manyFiles is the number of files from which Sync first syncs their whole file system.
 const manyFiles = 200
+
+// CheckWritesCall asks whether a file's writes have failed. Only an interceptor sees it.
+const CheckWritesCall aio.Kind = 200
 
 // Touch remembers that a file or directory was written, so that Sync covers
 // it and the directory that holds it. Call it once the writes have finished.
@@ -53,9 +58,11 @@ func (d *FS) Sync(ctx context.Context) error {
 	clear(d.unsynced)
 	d.mu.Unlock()
 
-	var volume syncedVolume
+	var volume *syncedVolume
 	if len(paths) >= manyFiles {
-		volume = d.syncVolume(ctx, filepath.Dir(paths[len(paths)/2]))
+		if volume, d.failed = d.syncVolume(ctx, filepath.Dir(paths[len(paths)/2])); d.failed != nil {
+			return d.failed
+		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(syncDepth)

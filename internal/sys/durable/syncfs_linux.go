@@ -5,9 +5,12 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pgahead/pgahead/aio"
 )
 
 // SyncFileSystems makes durable all that anyone has written under the paths,
@@ -19,7 +22,7 @@ func (d *FS) SyncFileSystems(ctx context.Context, paths ...string) error {
 			return err
 		}
 		switch err := d.syncFileSystem(ctx, path, done); {
-		case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM): // a sandbox forbids the call
+		case forbidden(err):
 			return d.syncTrees(ctx, paths)
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			return err
@@ -49,34 +52,45 @@ func (d *FS) syncFileSystem(ctx context.Context, path string, done map[uint64]bo
 	if !info.IsDir() {
 		return nil
 	}
-	// The engine has no such call. This one stands for it in the counters and
-	// before an interceptor, which can tell it from others by O_DIRECTORY.
+	// Before Linux 5.17 only this call tells of a failed journal, and on ext4 without one it
+	// flushes the last metadata. An interceptor can tell it from others by O_DIRECTORY.
 	return d.syncOpened(ctx, path, unix.O_DIRECTORY)
 }
 
-// A syncedVolume is a file system that has made all of its files durable at once, in few and
-// large writes and with one flush of the device. Its zero value is none.
+// A syncedVolume is a file system that has written all of its files at once, in few and large
+// writes, and whose syncfs does what fsync does. A nil one covers no file.
 type syncedVolume struct {
-	device uint64
-	known  bool // to be of a kind whose syncfs does all that fsync does
+	fs      *FS
+	device  uint64
+	flushed atomic.Bool // a plain file has had its own sync since
 }
 
-// syncVolume syncs the file system of a directory. A failure is left to each file's own sync to report.
-func (d *FS) syncVolume(ctx context.Context, dir string) (v syncedVolume) {
-	var volume unix.Statfs_t
+// syncVolume syncs the file system of a directory. Its error may be the only report of a
+// failed write.
+func (d *FS) syncVolume(ctx context.Context, dir string) (*syncedVolume, error) {
 	done := map[uint64]bool{}
-	if d.syncFileSystem(ctx, dir, done) == nil && unix.Statfs(dir, &volume) == nil {
-		for v.device = range done {
-			v.known = volume.Type == unix.EXT4_SUPER_MAGIC || volume.Type == unix.XFS_SUPER_MAGIC || volume.Type == unix.TMPFS_MAGIC
+	if err := d.syncFileSystem(ctx, dir, done); forbidden(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var volume unix.Statfs_t
+	if unix.Statfs(dir, &volume) == nil && (volume.Type == unix.EXT4_SUPER_MAGIC || volume.Type == unix.XFS_SUPER_MAGIC || volume.Type == unix.TMPFS_MAGIC) {
+		for device := range done {
+			return &syncedVolume{fs: d, device: device}, nil
 		}
 	}
-	return v
+	return nil, nil
 }
 
+// forbidden reports whether a sandbox does not allow a call.
+func forbidden(err error) bool { return errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) }
+
 // covers reports whether a plain file needs no sync of its own. It asks for the error that
-// the file's writes have left, which syncfs may have told to another process instead.
-func (v syncedVolume) covers(path string) (bool, error) {
-	if !v.known {
+// the file's writes have left, which syncfs may have told to another process instead. The
+// first file gets a whole sync, since with an idle log XFS has not flushed the device's cache.
+func (v *syncedVolume) covers(path string) (bool, error) {
+	if v == nil {
 		return false, nil
 	}
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -88,12 +102,18 @@ func (v syncedVolume) covers(path string) (bool, error) {
 	if unix.Fstat(fd, &info) != nil || uint64(info.Dev) != v.device || info.Mode&unix.S_IFMT != unix.S_IFREG {
 		return false, nil
 	}
-	switch err := unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT); err {
-	case nil:
-		return true, nil
-	case unix.ENOSYS, unix.EPERM: // a sandbox forbids the call
-		return false, nil
-	default:
-		return false, &fs.PathError{Op: "sync", Path: path, Err: err}
+	call, do := aio.Call{Kind: CheckWritesCall, Path: path}, func() error { return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) }
+	if !v.flushed.Swap(true) {
+		call.Kind, do = aio.Fsync, func() error { return unix.Fsync(fd) }
 	}
+	err = v.fs.call(call, func() error {
+		if err := do(); err != nil {
+			return &fs.PathError{Op: "sync", Path: path, Err: err}
+		}
+		return nil
+	})
+	if forbidden(err) {
+		return false, nil
+	}
+	return err == nil, err
 }

@@ -18,32 +18,38 @@ func manyStaged(t *testing.T) *rig {
 	return r
 }
 
-// Only a plain file on the volume that was synced goes without a sync of its own.
+// Only plain files on the volume that was synced go without a sync of their own, and not all of them.
 func TestSyncOfManyFiles(t *testing.T) {
 	r := manyStaged(t)
 	far, err := os.MkdirTemp("/dev/shm", "pgahead-test-")
 	must(t, err)
 	defer os.RemoveAll(far)
 	must(t, errors.Join(r.Symlink(far, r.path("link")), r.Stage(t.Context(), r.path("link/g"), nil)))
-	here, there := r.syncVolume(t.Context(), r.dir), r.syncVolume(t.Context(), far)
+	here, err := r.syncVolume(t.Context(), r.dir)
+	must(t, err)
+	there, err := r.syncVolume(t.Context(), far)
+	must(t, err)
 	r.synced = nil
 	must(t, r.Sync(t.Context()))
 
 	own := len(slices.DeleteFunc(slices.Clone(r.synced), func(name string) bool { return !strings.HasPrefix(name, "f") }))
-	if here.known && own != 0 || !here.known && own != manyFiles {
+	if here != nil && own > 1 || here == nil && own != manyFiles {
 		t.Errorf("%d files had their own sync on %+v", own, here)
 	}
-	if !slices.Contains(r.synced, "link") || slices.Contains(r.synced, "link/g") != (here != there) {
+	apart := here == nil || there == nil || here.device != there.device
+	if !slices.Contains(r.synced, "link") || apart && (own == 0 || !slices.Contains(r.synced, "link/g")) {
 		t.Errorf("on %+v and %+v it synced %q", here, there, r.synced)
 	}
 }
 
 func TestFailedSyncOfManyFilesIsFinal(t *testing.T) {
-	r := manyStaged(t)
-	r.failAt.Store(r.calls.Load() + 2) // the sync that stands for the volume's, after its open
-	for range 2 {
-		if err := r.Sync(t.Context()); !errors.Is(err, syscall.EIO) {
-			t.Errorf("got %v", err)
+	for _, call := range []int64{1, 2, 3, manyFiles} { // those for the volume, and for two of the files
+		r := manyStaged(t)
+		r.failAt.Store(r.calls.Load() + call)
+		for range 2 {
+			if err := r.Sync(t.Context()); !errors.Is(err, syscall.EIO) {
+				t.Errorf("with call %d failing: %v", call, err)
+			}
 		}
 	}
 }

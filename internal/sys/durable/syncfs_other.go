@@ -12,6 +12,6 @@ func (d *FS) SyncFileSystems(ctx context.Context, paths ...string) error {
 
 type syncedVolume struct{}
 
-func (*FS) syncVolume(context.Context, string) syncedVolume { return syncedVolume{} }
+func (*FS) syncVolume(context.Context, string) (*syncedVolume, error) { return nil, nil }
 
-func (syncedVolume) covers(string) (bool, error) { return false, nil }
+func (*syncedVolume) covers(string) (bool, error) { return false, nil }

@@ -247,7 +247,7 @@ func tear(old, latest []byte, survives func() bool) []byte {
 	return mixed
 }
 
-func TestPlatterLosesUnsyncedNames(t *testing.T) {
+func TestSimulatedDiskLosesUnsyncedNames(t *testing.T) {
 	root := t.TempDir()
 	at := func(name string) string { return filepath.Join(root, name) }
 	must(t, errors.Join(os.Mkdir(at("d"), 0o700), os.WriteFile(at("moved"), nil, 0o600), os.WriteFile(at("removed"), nil, 0o600)))

@@ -14,7 +14,7 @@ import (
 func TestObstacles(t *testing.T) {
 	t.Parallel()
 	if os.Geteuid() != 0 {
-		t.Skip("only root can mount a volume and change its user")
+		pgtest.Lacks(t, "root, to mount a volume and change its user")
 	}
 	s, space := newSite(t), pgtest.Dir(t)
 	s.Exec("create tablespace other location '"+space+"'", "create table big tablespace other as select n, repeat('x', 900) from generate_series(1, 3000) n")
@@ -43,7 +43,7 @@ func TestObstacles(t *testing.T) {
 	t.Run("a small volume", func(t *testing.T) {
 		volume := pgtest.Dir(t)
 		if err := syscall.Mount("tmpfs", volume, "tmpfs", 0, "size=2m"); err != nil {
-			t.Skip("cannot mount a volume:", err)
+			pgtest.Lacks(t, "to mount a volume: "+err.Error())
 		}
 		t.Cleanup(func() { must(t, syscall.Unmount(volume, syscall.MNT_DETACH)) })
 		dir, small := absent(t), filepath.Join(volume, "small")
