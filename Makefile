@@ -7,7 +7,7 @@ export GOFLAGS := $(shell $(GO) env GOFLAGS) -trimpath
 
 # Tests run a binary that Go's cache of results knows nothing of, hence -count.
 # They often wait for a server, hence more packages at once than a small machine has cores.
-TEST = $(GO) test -count=1 -vet=off -p 6 -timeout 30m
+TEST = $(GO) test -count=1 -vet=off -p 4 -timeout 30m
 
 # The packages that start goroutines or share memory between them.
 CONCURRENT = $(sort $(dir $(shell grep -rlE --include='*.go' --exclude='*_test.go' --exclude-dir=testkit --exclude-dir=testdata \

@@ -187,7 +187,7 @@ func TestARepositorysFailuresAreNeverAbsence(t *testing.T) {
 func TestTheSecondPassGivesOnlyCheckedBytes(t *testing.T) {
 	const large = 4 * size
 	a, content := newArchive(), slices.Concat(segment(4), segment(5), segment(6), segment(7))
-	src := OpenRepository(a, large, 0, Options{Memory: int64(large)})
+	src := OpenRepository(a, large, 0, Options{Memory: int64(large) - 1})
 	defer src.Close()
 	a.put(large.Name(1, start(4)), faultyFile{data: content})
 	a.put(large.Name(1, start(8))+".partial", faultyFile{data: content[:pieceSize+5]})
