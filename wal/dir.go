@@ -3,9 +3,12 @@ package wal
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/pgahead/pgahead/internal/pg/walfmt"
 )
 
 // Dir returns a Source for a directory of plain segments, such as pg_wal.
@@ -31,6 +34,28 @@ func (d dir) Later(_ context.Context, tli Timeline, start LSN) ([]LSN, error) {
 		}
 	}
 	return later, err
+}
+
+// checkSize is for a Reader that has not found its first segment, as it will not under
+// the names of another size. The first file with a segment's header settles that.
+func (d dir) checkSize() error {
+	entries, _ := os.ReadDir(d.path) // checkTimeline reports a failure
+	for _, e := range entries {
+		if _, _, ok := SegmentSize(1 << 20).ParseName(e.Name()); !ok || !e.Type().IsRegular() {
+			continue
+		}
+		header := make(walfmt.Header, walfmt.LongHeaderSize)
+		if f, err := os.Open(filepath.Join(d.path, e.Name())); err == nil {
+			_, _ = io.ReadFull(f, header) // zeros say nothing
+			f.Close()
+		}
+		if _, size, _ := header.Cluster(); walfmt.VersionOf(header.Magic()) != 0 && size == uint32(d.size) {
+			break
+		} else if walfmt.VersionOf(header.Magic()) != 0 {
+			return fmt.Errorf("the segments in %s have %d MB, not %d: take the size from pg_control", d.path, size>>20, d.size>>20)
+		}
+	}
+	return nil
 }
 
 // checkTimeline is for a Reader that has found no record at all. That is the end of

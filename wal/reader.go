@@ -198,11 +198,16 @@ func (r *Reader) explain(ctx context.Context, err error) error {
 }
 
 // explainNothing returns io.EOF, unless no record has been found and the
-// timeline is the likely reason.
+// timeline or the segment size is the likely reason.
 func (r *Reader) explainNothing() error {
 	d, isDir := r.feed.source.(dir)
 	if !isDir || r.prev != 0 && r.prev >= r.opt.Start || r.opt.Follow || r.tail.Cause == CauseUnflushed {
 		return io.EOF
+	}
+	if r.tail.Cause == CauseMissing {
+		if err := d.checkSize(); err != nil {
+			return err
+		}
 	}
 	return cmp.Or(d.checkTimeline(r.opt.History, r.opt.Start, r.tail.Cause == CauseMissing), io.EOF)
 }

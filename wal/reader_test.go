@@ -255,6 +255,25 @@ func TestWrongTimeline(t *testing.T) {
 	}
 }
 
+func TestWrongSegmentSizeIsNotTheEnd(t *testing.T) {
+	dir, l := t.TempDir(), newLog(1, origin)
+	l.fill(origin + 9000)
+	l.save(t, dir, 1, nil)
+	e, err := aio.New(aio.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.Close()
+	r, err := wal.NewReader(e, wal.Dir(dir, 16<<20), wal.Options{Start: origin, Seek: true, SegmentSize: 16 << 20, History: wal.History{{Timeline: 1}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	if _, err := r.Next(t.Context()); err == nil || !strings.Contains(err.Error(), "have 1 MB, not 16") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestReadErrorIsNotTheEnd(t *testing.T) {
 	dir, l := t.TempDir(), newLog(1, origin)
 	l.fill(origin + 900_000)

@@ -9,7 +9,7 @@ var heapFloor []byte
 // --memory. The floor keeps a small heap from being collected at every megabyte.
 func keepHeapSmall() {
 	if heapFloor == nil {
-		heapFloor = make([]byte, 20<<20)
+		heapFloor = make([]byte, 8<<20)
 	}
 	debug.SetGCPercent(25)
 }

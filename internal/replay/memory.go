@@ -6,6 +6,9 @@ import "github.com/pgahead/pgahead/internal/replay/pagestore"
 // buffers that WAL is read into, and the pages of commit status.
 const overhead = 64 << 20
 
+// memoryPerJob keeps what each job takes besides pages a small part of the whole.
+const memoryPerJob = 8 << 20
+
 // ShareMemory divides a run's memory between the page store and the decompression of
 // an archive. They get at least half, so a small limit is exceeded by some of the overhead.
 func ShareMemory(memory int64, readsInPlace bool) (forPages, forSource int64) {

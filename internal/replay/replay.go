@@ -107,6 +107,7 @@ type replayer struct {
 // Run replays to the end of WAL or the target, and hands the directory over.
 func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	dir, settings := cfg.Handover.Dir, cfg.Handover.Settings
+	cfg.Jobs = min(cfg.Jobs, max(2, int(cfg.Memory/memoryPerJob)))
 	r := &replayer{cfg: &cfg, dir: cfg.Handover, restartedAt: time.Now()}
 	if cfg.Start.DoubtsAnyEnd() {
 		if report, plan, err := DryRun(ctx, cfg); err != nil {
@@ -120,7 +121,7 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 		return report, err
 	}
 	newChanges := func() walcursor.Changes { return new(pagestore.Changes) }
-	if cfg.Admit != nil {
+	if cfg.Admit != nil || !pagestore.Gathers(cfg.Memory, cfg.Jobs) {
 		newChanges = nil
 	}
 	if r.cursor, err = cfg.Start.NewCursor(pagestore.Retain(cfg.Memory, cfg.Jobs), newChanges); err != nil {

@@ -45,6 +45,13 @@ type Changes struct {
 	clears []vm.Clear
 }
 
+// gatherCost is the memory that the Changes of the shortest rounds take, if records are small.
+const gatherCost = 24 << 20
+
+// Gathers reports whether a store with so much memory and so many jobs allows for Changes.
+// With less, its time goes to spilling.
+func Gathers(memory int64, jobs int) bool { return jobs > 1 && memory >= 5*gatherCost }
+
 // Append takes a record unless it names a page of a map, which only Add can change.
 func (c *Changes) Append(rec *wal.Record) bool {
 	var err error

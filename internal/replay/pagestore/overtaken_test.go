@@ -19,6 +19,14 @@ func (h *history) truncate(id effect.ForkID, keep page.Number) {
 	h.change(effect.Effect{Kind: effect.Truncate, ForkID: id, Keep: keep, HeapBlocks: keep})
 }
 
+// stride is wider under -short.
+func stride(n int) int {
+	if testing.Short() {
+		return 3 * n
+	}
+	return n
+}
+
 // check replays the history with one worker and with several, and returns the most pages written.
 func (h *history) check(t *testing.T) (writes int) {
 	t.Helper()
@@ -36,7 +44,7 @@ func (h *history) check(t *testing.T) (writes int) {
 
 func TestCutWhileWrittenEarly(t *testing.T) {
 	id, early := forkID(12, wal.MainFork), false
-	for pages := page.Number(2300); pages < 2700; pages += 130 { // the first are given up after 2304
+	for pages := page.Number(2300); pages < 2700; pages += page.Number(stride(130)) { // the first are given up after 2304
 		for _, drop := range []bool{false, true} {
 			h := newHistory(t, uint64(pages))
 			if h.load(id, pages); drop {
@@ -65,7 +73,7 @@ func TestHotPageOvertaken(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			for more := 0; more < 1000; more += 90 { // a round has about that many
+			for more := 0; more < 1000; more += stride(90) { // a round has about that many
 				h := newHistory(t, uint64(more))
 				for range maxPending/2000 + 1 + more {
 					h.log(wal.Generic, nil, h.edit(id, 19, 2000))
@@ -83,7 +91,7 @@ func TestHotPageOvertaken(t *testing.T) {
 // A shard finds that a page was never initialised only after the truncation has been added.
 func TestMissingPageOvertaken(t *testing.T) {
 	id := forkID(0, wal.MainFork)
-	for more := 0; more < 1500; more += 150 {
+	for more := 0; more < 1500; more += stride(150) {
 		for keep, excused := range map[page.Number]bool{19: true, 20: false} {
 			h := newHistory(t, 0)
 			*h.base.page(id, 19) = page.Page{}

@@ -101,8 +101,12 @@ func New(cfg Config) (*Store, error) {
 	// The caller allows for the shortest rounds. With small records, longer ones take three
 	// times their WAL again: for indexes, changes and tasks.
 	longerRounds := 4 * int64(Retain(cfg.Memory, cfg.Jobs)-rounds*minRoundBytes)
+	frameBytes := cfg.Memory - tableBytes - flusherBytes - s.spills.budget - longerRounds
+	if Gathers(cfg.Memory, cfg.Jobs) {
+		frameBytes -= gatherCost
+	}
 	var err error
-	if s.arena, err = newArena(int(cfg.Memory - tableBytes - flusherBytes - s.spills.budget - longerRounds)); err != nil {
+	if s.arena, err = newArena(int(frameBytes)); err != nil {
 		return nil, err
 	}
 	if err = s.openShards(tableBytes); err != nil {
