@@ -35,6 +35,7 @@ The exit status is 1 if the two leave different bytes.`,
 	flags.Var(countValue(&o.Scale, 1, 20000), "scale", "the size, in units of 15 MB of data and 40 MB of WAL (default 100)")
 	flags.Var(durationValue(&o.S3Delay), "s3-delay", "read from MinIO on loopback, and add this much to each request, such as 30ms")
 	flags.StringArrayVar(&o.Flags, "flag", nil, "give pgahead a flag, as `NAME=VALUE`; may be repeated")
+	flags.StringArrayVar(&o.Settings, "set", nil, "give the tuned server a setting, as `NAME=VALUE`; may be repeated")
 	flags.StringVar(&o.Keep, "keep", "", "keep the generated repositories in `DIR`, and use those that are there")
 	flags.BoolVar(&o.PrepareOnly, "prepare", false, "only generate the repositories, in --keep")
 	flags.StringVar(&o.PgBackRest, "pgbackrest", "", "the `PATH` of pgbackrest (default the one on $PATH)")

@@ -16,15 +16,12 @@ import (
 // state counts.
 func (s *Store) recordFreeSpace(ctx context.Context, forks []*fork) error {
 	for _, heap := range forks {
-		if len(heap.freeSpace) == 0 {
+		if len(heap.freeSpace) == 0 || heap.size < 2 { // the server tries the last page whatever the map says
 			continue
 		}
 		f, err := s.fork(ctx, effect.ForkID{Relation: heap.key.Relation, Fork: wal.FreeSpaceFork})
 		if err != nil {
 			return err
-		}
-		if !f.exists && heap.size < 2 {
-			continue // without a map the server tries the last page anyway
 		}
 		slices.SortStableFunc(heap.freeSpace, func(a, b fsm.Entry) int { return cmp.Compare(a.Block, b.Block) })
 		err = s.editFreeSpace(ctx, f, func(get pageGetter) error { return fsm.Record(get, heap.freeSpace) })

@@ -36,7 +36,7 @@ var build = sync.OnceValues(func() (string, error) {
 	module := strings.TrimSpace(string(out))
 	dir, err := cached("bin", module, func(dir string) error {
 		cmd := exec.Command("go", "build", "-buildvcs=false", "-o", filepath.Join(dir, "pgahead"), "./cmd/pgahead")
-		cmd.Dir = module
+		cmd.Dir, cmd.Env = module, append(os.Environ(), "CGO_ENABLED=0") // also under the race detector
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("building pgahead: %w\n%s", err, out)
 		}

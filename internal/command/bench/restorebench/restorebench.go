@@ -51,6 +51,7 @@ type Options struct {
 	S3           bool          // read the repositories from an S3 server
 	S3Delay      time.Duration // added to each request
 	Flags        []string      // of pgahead, without their dashes
+	Settings     []string      // "name=value", over those of the tuned server
 
 	// Paths of programs; those on PATH if empty.
 	PgBackRest, Barman, Minio string
@@ -168,6 +169,11 @@ func Run(ctx context.Context, o Options) (*report.Report, error) {
 }
 
 func (e *experiment) run(ctx context.Context) error {
+	for _, s := range e.Settings {
+		if name, _, ok := strings.Cut(s, "="); !ok || name == "" {
+			return bench.Refusef("--set takes NAME=VALUE, and %q is not that", s)
+		}
+	}
 	for _, c := range e.Cases {
 		command := map[Case]string{WholeCluster: "restore", DroppedTable: "scan", Check: "restore"}[c]
 		if err := e.lab.Child(ctx, command, append(e.flags(), "--help")...).Check(); err != nil {

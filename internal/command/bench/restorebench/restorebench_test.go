@@ -22,7 +22,7 @@ func TestBothRestoreAKeptRepository(t *testing.T) {
 	if out := pgtest.Pgahead(t, tiny(t, dir, "--keep", keep, "--prepare")...); out.Status != 0 || !strings.Contains(out.Stderr, "generating") {
 		t.Fatalf("%+v", out)
 	}
-	out := pgtest.Pgahead(t, tiny(t, dir, "--keep", keep, "--case", "cluster,table", "--json")...)
+	out := pgtest.Pgahead(t, tiny(t, dir, "--keep", keep, "--case", "cluster,table", "--set", "shared_buffers=64MB", "--json")...)
 	type estimate struct{ Mean float64 }
 	var report struct {
 		Results []struct {
@@ -63,6 +63,7 @@ func TestBadInputIsRefusedBeforeGenerating(t *testing.T) {
 		"--s3-delay 30ms --minio /nonexistent": "--minio",
 		"--s3-delay 30ms --tool barman":        "from a folder",
 		"--flag io-method=pigeon":              "pigeon",
+		"--set shared_buffers":                 "NAME=VALUE",
 	} {
 		out := pgtest.Pgahead(t, tiny(t, dir, strings.Fields(flags)...)...)
 		if left, _ := os.ReadDir(dir); out.Status != 2 || !strings.Contains(out.Stderr, want) || len(left) > 0 {

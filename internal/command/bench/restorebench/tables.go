@@ -99,7 +99,7 @@ func (h *heat) addTable(entries []entry) {
 }
 
 func (e *experiment) addNotes() {
-	e.report.Notef("Tuned is %s.", strings.Join(bench.Tuned(true), " "))
+	e.report.Notef("Tuned is %s.", strings.Join(append(bench.Tuned(true), e.Settings...), " "))
 	if slices.Contains(e.Cases, WholeCluster) {
 		e.report.Notef("For a whole cluster, pgahead's time includes starting that server.")
 	}

@@ -93,7 +93,7 @@ func (t *trial) pgahead(ctx context.Context, command string, args ...string) (er
 // only once it has promoted.
 func (t *trial) startServer(ctx context.Context) error {
 	start := time.Now()
-	err := t.cluster.Start(ctx, slices.Concat(pgserver.Undisturbed(), bench.Tuned(true))...)
+	err := t.cluster.Start(ctx, slices.Concat(pgserver.Undisturbed(), bench.Tuned(true), t.Settings)...)
 	t.server = time.Since(start).Seconds()
 	return err
 }
