@@ -223,7 +223,7 @@ func (w *spillWriter) addPage(st *stretch, n page.Number, e *entry) (err error) 
 func (w *spillWriter) addUnit(st *stretch, n page.Number, images uint16) error {
 	w.packedUnit = w.spills.ofUnits.pack(w.packedUnit[:cap(w.packedUnit)], w.plain)
 	w.units = le.AppendUint32(le.AppendUint16(le.AppendUint16(w.units, uint16(n)), images), uint32(len(w.packedUnit)))
-	if w.units = append(w.units, w.packedUnit...); len(w.units) < min(extentBytes, len(w.buffer)/2) {
+	if w.units = append(w.units, w.packedUnit...); len(w.units) < min(extentBytes, len(w.buffer)-2*unitBytes) {
 		return nil
 	}
 	return w.endExtent(st)

@@ -95,7 +95,7 @@ func New(cfg Config) (*Store, error) {
 	s.forks.byKey, s.forks.byID = map[effect.ForkID]*fork{}, map[uint32]*fork{}
 	tableBytes, flusherBytes := cfg.Memory/12, max(cfg.Memory/16, minFlusherBytes)
 	if cfg.Spill != nil {
-		s.spills.budget = cfg.Memory / 24
+		s.spills.budget = cfg.Memory / 16
 		s.spills.ofUnits, s.spills.ofExtents = compressionsFor(&cfg)
 	}
 	// The caller allows for the shortest rounds. With small records, longer ones take three
