@@ -26,8 +26,8 @@ func must[T any](value T, err error) T {
 
 func recoverOK(t *testing.T, c *pgtest.Cluster, opt recovery.Options) recovery.Result {
 	t.Helper()
-	// The race detector pays for all the memory allowed, used or not.
-	opt.DataDir, opt.Memory = c.Dir, cmp.Or(opt.Memory, 128<<20)
+	// The race detector pays for all the memory allowed, used or not. With less, no record is passed over.
+	opt.DataDir, opt.Memory = c.Dir, cmp.Or(opt.Memory, 192<<20)
 	result, err := recovery.Run(t.Context(), opt)
 	if err != nil {
 		t.Fatal(err)

@@ -20,7 +20,7 @@ var uncompressed = compression{
 
 // compressionsFor has a recovery pack each unit quickly, and never expand one that a later
 // image makes needless. A restore also has to write the whole backup, so it spends more
-// time, on whole extents, to spill half as much.
+// time, on whole extents, to spill about half as much.
 func compressionsFor(cfg *Config) (ofUnits, ofExtents compression) {
 	if cfg.Base == nil {
 		return compression{s2.Encode, s2.Decode}, uncompressed
